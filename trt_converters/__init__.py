@@ -1,0 +1,1 @@
+"""Converters and CUDA kernels for what TensorRT refuses."""

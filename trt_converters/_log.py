@@ -1,0 +1,62 @@
+"""TensorRT's logger, kept so that its messages can go into exceptions."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._backend import trt
+
+_python_log = logging.getLogger("trt_converters.tensorrt")
+_python_log.addHandler(logging.NullHandler())
+
+
+@dataclass(eq=False)
+class Messages:
+    verbose: bool = False
+    errors: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+
+
+# Not thread-local: the builder logs from its own worker threads.
+_listeners: list[Messages] = []
+
+
+@functools.cache
+def shared_logger() -> Any:
+    """TensorRT keeps the first logger that it is given, so there is one for the process."""
+    severity = trt.ILogger.Severity
+    levels = {
+        severity.INTERNAL_ERROR: logging.CRITICAL,
+        severity.ERROR: logging.ERROR,
+        severity.WARNING: logging.WARNING,
+        severity.INFO: logging.INFO,
+        severity.VERBOSE: logging.DEBUG,
+    }
+
+    class Logger(trt.ILogger):
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+
+        def log(self, severity: Any, message: str) -> None:
+            level = levels[severity]
+            _python_log.log(level, "%s", message)
+            for listener in tuple(_listeners):
+                if level >= logging.ERROR:
+                    listener.errors.append(message)
+                elif listener.verbose or level == logging.WARNING:
+                    listener.others.append(message)
+
+    return Logger()
+
+
+@contextlib.contextmanager
+def listen(verbose: bool = False) -> Iterator[Messages]:
+    messages = Messages(verbose)
+    _listeners.append(messages)
+    try:
+        yield messages
+    finally:
+        _listeners.remove(messages)

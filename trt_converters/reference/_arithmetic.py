@@ -1,0 +1,144 @@
+"""Arithmetic, comparisons and casts."""
+
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import Array
+from ._common import elementwise, is_float, is_integer, same_dtype
+
+__all__ = [
+    "abs",
+    "add",
+    "cast",
+    "clip",
+    "divide",
+    "equal",
+    "floor_divide",
+    "fmod",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "not_equal",
+    "remainder",
+    "subtract",
+    "where",
+]
+
+
+@elementwise
+def add(a: Array, b: Array) -> Array:
+    """Integers wrap around; bools are ORed."""
+    return a + b
+
+
+@elementwise
+def subtract(a: Array, b: Array) -> Array:
+    """Integers wrap around."""
+    return a - b
+
+
+@elementwise
+def multiply(a: Array, b: Array) -> Array:
+    """Integers wrap around; bools are ANDed."""
+    return a * b
+
+
+@elementwise
+def negative(x: Array) -> Array:
+    """Integers wrap around."""
+    return -x
+
+
+@elementwise
+def abs(x: Array) -> Array:
+    """The most negative integer stays as it is."""
+    return np.abs(x)
+
+
+@elementwise
+def maximum(a: Array, b: Array) -> Array:
+    """NaN from either side wins, and -0 is less than +0."""
+    if is_float(a):
+        return np.where(a == b, np.where(np.signbit(a), b, a), np.maximum(a, b))
+    return np.maximum(a, b)
+
+
+@elementwise
+def minimum(a: Array, b: Array) -> Array:
+    """NaN from either side wins, and -0 is less than +0."""
+    if is_float(a):
+        return np.where(a == b, np.where(np.signbit(a), a, b), np.minimum(a, b))
+    return np.minimum(a, b)
+
+
+def clip(x: Any, low: Any = None, high: Any = None) -> Array:
+    """minimum(maximum(x, low), high). A bound of None is left out."""
+    x = x if low is None else maximum(x, low)
+    return np.asarray(x if high is None else minimum(x, high))
+
+
+@elementwise
+def divide(a: Array, b: Array) -> Array:
+    """Integers truncate towards zero; x / 0 is 0 and MIN / -1 is MIN."""
+    return (a - np.fmod(a, b)) // b if is_integer(a) else a / b
+
+
+@elementwise
+def floor_divide(a: Array, b: Array) -> Array:
+    """numpy's. For integers x // 0 is 0 and MIN // -1 is MIN."""
+    return _in_float32_at_least(np.floor_divide, a, b)
+
+
+@elementwise
+def remainder(a: Array, b: Array) -> Array:
+    """Takes the divisor's sign. For integers x % 0 is 0."""
+    return _in_float32_at_least(np.remainder, a, b)
+
+
+@elementwise
+def fmod(a: Array, b: Array) -> Array:
+    """Takes the dividend's sign. For integers x % 0 is 0."""
+    return _in_float32_at_least(np.fmod, a, b)
+
+
+def _in_float32_at_least(function: np.ufunc, a: Array, b: Array) -> Array:
+    if is_float(a) and a.dtype.itemsize == 2:
+        return function(a.astype(np.float32), b.astype(np.float32)).astype(a.dtype)
+    return function(a, b)
+
+
+equal = elementwise(np.equal)
+not_equal = elementwise(np.not_equal)
+less = elementwise(np.less)
+less_equal = elementwise(np.less_equal)
+greater = elementwise(np.greater)
+greater_equal = elementwise(np.greater_equal)
+
+
+def where(condition: Any, a: Any, b: Any) -> Array:
+    """a where the condition holds, else b."""
+    return np.where(condition, *same_dtype(a, b))
+
+
+def cast(x: Any, dtype: Any) -> Array:
+    """As `astype`, but a float that no integer of the dtype holds saturates, and NaN becomes 0.
+
+    Integers wrap around. Casts to float16 and bfloat16 go through float32.
+    """
+    x, dtype = np.asarray(x), np.dtype(dtype)
+    with np.errstate(all="ignore"):
+        if is_float(x) and dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            wide = np.trunc(np.nan_to_num(x.astype(np.float64)))
+            above = wide >= float(limits.max + 1)
+            inside = np.where(above, 0, np.maximum(wide, limits.min)).astype(dtype)
+            return np.where(above, np.asarray(limits.max, dtype), inside)
+        if dtype.kind not in "biu" and dtype.itemsize == 2 and dtype != x.dtype:
+            x = x.astype(np.float32)
+        return x.astype(dtype)

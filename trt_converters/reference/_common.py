@@ -1,0 +1,35 @@
+"""What the references have in common."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import Array
+
+
+def is_integer(x: Array) -> bool:
+    return x.dtype.kind in "iu"
+
+
+def is_float(x: Array) -> bool:
+    return x.dtype.kind not in "biu"
+
+
+def same_dtype(*operands: Any) -> list[Array]:
+    """Python numbers and lists take the dtype of the arrays beside them."""
+    dtypes = {x.dtype for x in operands if isinstance(x, np.ndarray | np.generic)}
+    if len(dtypes) > 1:
+        raise TypeError(f"operands have different dtypes: {sorted(dtype.name for dtype in dtypes)}")
+    dtype = dtypes.pop() if dtypes else None
+    return [np.asarray(x, dtype) for x in operands]
+
+
+def elementwise(function: Callable[..., Any]) -> Callable[..., Array]:
+    @functools.wraps(function)
+    def apply(*operands: Any) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(function(*np.broadcast_arrays(*same_dtype(*operands))))
+
+    return apply

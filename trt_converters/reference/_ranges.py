@@ -1,0 +1,54 @@
+"""linspace and arange."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import Array
+
+__all__ = ["arange", "linspace"]
+
+
+def linspace(start: Any, stop: Any, num: int, dtype: Any = np.float32) -> Array:
+    """`num` values from start to stop, both exact. One value is [start].
+
+    Floats follow Paddle: the first half counts up from start and the second down from stop, in float32
+    (float64 for float64) with one rounding for each operation. Where stop - start would overflow, the
+    same is done at half the scale. Integers are the exact rational values between the truncated ends,
+    truncated towards zero.
+    """
+    dtype, num = np.dtype(dtype), int(num)
+    if num < 0:
+        raise ValueError(f"num is {num}")
+    gaps = max(num - 1, 1)
+    if dtype.kind in "iu":
+        scaled = int(start) * gaps + (int(stop) - int(start)) * np.arange(num).astype(object)
+        return np.where(scaled < 0, -(-scaled // gaps), scaled // gaps).astype(dtype)
+
+    work = np.float64 if dtype == np.float64 else np.float32
+    with np.errstate(all="ignore"):
+        first, last = work(dtype.type(start)), work(dtype.type(stop))
+        scale = work(2 if np.isinf(last - first) else 1)
+        step = (last / scale - first / scale) / work(gaps)
+        index = np.arange(num)
+        up = first / scale + step * index.astype(work)
+        down = last / scale - step * (gaps - index).astype(work)
+        values = np.where(index < num // 2, up, down) * scale
+        values[-1:], values[:1] = last, first
+        return values.astype(dtype)
+
+
+def arange(start: Any, stop: Any, step: Any = 1, dtype: Any = np.int64) -> Array:
+    """start + i * step for i below ceil((stop - start) / step), as ONNX's Range.
+
+    Integers are exact. Floats are computed in float32 (float64 for float64), the length too, with one
+    rounding for each operation.
+    """
+    dtype = np.dtype(dtype)
+    if dtype.kind in "iu":
+        return np.array(range(int(start), int(stop), int(step)), dtype)
+    work = np.float64 if dtype == np.float64 else np.float32
+    first, last, stride = (work(dtype.type(value)) for value in (start, stop, step))
+    length = max(math.ceil((last - first) / stride), 0)
+    return (first + np.arange(length).astype(work) * stride).astype(dtype)
