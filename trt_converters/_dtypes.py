@@ -13,7 +13,7 @@ from ._backend import trt
 from ._errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Array: TypeAlias = Any  # an ndarray or a numpy scalar; the dtypes are only known at run time
 
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)

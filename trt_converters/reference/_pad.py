@@ -48,8 +48,8 @@ def _pad_first_axis(x: Array, before: int, after: int, gap: int, mode: Any, valu
     if mode == "constant":
         result = np.full((length, *x.shape[1:]), value, x.dtype)
         places = before + np.arange(len(x)) * (gap + 1)
-        kept = (places >= 0) & (places < length)
-        result[places[kept]] = x[kept]
+        inside = (places >= 0) & (places < length)
+        result[places[inside]] = x[inside]
         return result
     if gap:
         raise ValueError('interior padding needs mode="constant"')

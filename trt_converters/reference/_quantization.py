@@ -23,8 +23,8 @@ def dynamic_quantize(
     """
     x = np.asarray(x).astype(_F)
     axis = -1 if per_row else None
-    low = np.fmin.reduce(x, axis, initial=np.inf, keepdims=per_row)
-    high = np.fmax.reduce(x, axis, initial=-np.inf, keepdims=per_row)
+    low = np.fmin.reduce(x, axis, initial=np.inf, keepdims=True)
+    high = np.fmax.reduce(x, axis, initial=-np.inf, keepdims=True)
     low, high = np.where(low > high, _F(0), low), np.where(low > high, _F(0), high)
     schemes = {
         "mnn": _mnn,
@@ -35,7 +35,7 @@ def dynamic_quantize(
     }
     with np.errstate(all="ignore"):
         q, scale, zero_point = schemes[scheme](x, low, high)
-    shape = (1,) if scheme == "mnn" and not per_row else low.shape
+    shape = low.shape if per_row else (1,) if scheme == "mnn" else ()
     zero_point = None if zero_point is None else np.asarray(zero_point).reshape(shape)
     return np.asarray(q), np.asarray(scale).reshape(shape), zero_point
 

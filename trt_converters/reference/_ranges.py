@@ -26,7 +26,7 @@ def linspace(start: Any, stop: Any, num: int, dtype: Any = np.float32) -> Array:
         scaled = int(start) * gaps + (int(stop) - int(start)) * np.arange(num).astype(object)
         return np.where(scaled < 0, -(-scaled // gaps), scaled // gaps).astype(dtype)
 
-    work = np.float64 if dtype == np.float64 else np.float32
+    work: Any = np.float64 if dtype == np.float64 else np.float32
     with np.errstate(all="ignore"):
         first, last = work(dtype.type(start)), work(dtype.type(stop))
         scale = work(2 if np.isinf(last - first) else 1)
@@ -48,7 +48,7 @@ def arange(start: Any, stop: Any, step: Any = 1, dtype: Any = np.int64) -> Array
     dtype = np.dtype(dtype)
     if dtype.kind in "iu":
         return np.array(range(int(start), int(stop), int(step)), dtype)
-    work = np.float64 if dtype == np.float64 else np.float32
+    work: Any = np.float64 if dtype == np.float64 else np.float32
     first, last, stride = (work(dtype.type(value)) for value in (start, stop, step))
     length = max(math.ceil((last - first) / stride), 0)
     return (first + np.arange(length).astype(work) * stride).astype(dtype)
