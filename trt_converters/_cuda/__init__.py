@@ -1,0 +1,1 @@
+"""Compiling, planning and launching the CUDA kernels."""
