@@ -1,0 +1,1 @@
+"""Turning a network into ONNX nodes, and running those on the CPU."""

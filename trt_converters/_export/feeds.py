@@ -1,0 +1,65 @@
+"""Checking the arrays given for a network's inputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._backend import ITensor
+from .._dtypes import Array, DType, reinterpret
+from .._errors import EvaluationError
+from .reading import dtype_of, shape_of
+
+
+def read_feeds(
+    inputs: Sequence[ITensor], true_dtypes: Mapping[str, DType], feeds: Mapping[str, Any]
+) -> dict[str, Array]:
+    """The feeds in the types that the network's inputs have."""
+    if not isinstance(feeds, Mapping):
+        raise EvaluationError(f"The feeds must map input names to arrays, but are a {type(feeds).__name__}.")
+    names = [tensor.name for tensor in inputs]
+    problems = [f'there is no input named "{name}"' for name in feeds if name not in names]
+    problems += [f'input "{name}" is missing' for name in names if name not in feeds]
+    if problems:
+        raise EvaluationError(
+            f"The feeds do not fit the network: {'; '.join(problems)}. Its inputs are {names}."
+        )
+
+    arrays = {}
+    named_axes: dict[str, tuple[str, int]] = {}
+    for tensor in inputs:
+        name, expected, stored = tensor.name, shape_of(tensor), dtype_of(tensor)
+        array = _as_array(name, feeds[name], true_dtypes.get(name, stored))
+        if array.ndim != len(expected) or any(
+            n not in (-1, m) for n, m in zip(expected, array.shape, strict=True)
+        ):
+            raise EvaluationError(f'Input "{name}" has shape {expected}, but its feed has {array.shape}.')
+        for axis, length in enumerate(array.shape):
+            if expected[axis] == -1 and (label := tensor.get_dimension_name(axis)):
+                other, first = named_axes.setdefault(label, (name, length))
+                if first != length:
+                    raise EvaluationError(
+                        f'Axis "{label}" is {first} long in "{other}" but {length} in "{name}".'
+                    )
+        arrays[name] = reinterpret(array, stored)
+    return arrays
+
+
+def _as_array(name: str, value: Any, dtype: DType) -> Array:
+    if hasattr(value, "dtype"):
+        array = np.asarray(value)
+        if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
+            raise EvaluationError(
+                f'Input "{name}" is {dtype.name}, but its feed is {array.dtype.name}. Convert it with astype().'
+            )
+        return array.astype(dtype, copy=False)
+    # Python numbers have no dtype. Floats may round; integers and bools must arrive unchanged.
+    try:
+        given = np.array(value, object)
+        array = np.array(value, dtype)
+        numeric = all(isinstance(item, int | float | np.number | np.bool_) for item in given.flat)
+        if numeric and (dtype.kind not in "iub" or array.tolist() == given.tolist()):
+            return array
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise EvaluationError(f'Input "{name}" is {dtype.name}, which cannot hold its feed {value!r:.80}.')
