@@ -1,1 +1,67 @@
-"""Converters and CUDA kernels for what TensorRT refuses."""
+"""Makes TensorRT run the ops, dtypes and quantised ONNX models that it refuses.
+
+>>> import numpy as np
+>>> import trt_converters as tc
+>>> network = tc.create_network()
+>>> x = tc.add_input(network, "x", np.uint8, (-1,))
+>>> _ = tc.mark_output(network, tc.right_shift(network, x, 4), "high")
+>>> tc.evaluate(network, {"x": np.array([0x1F, 0xF1], np.uint8)})
+{'high': array([ 1, 15], dtype=uint8)}
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import _ops, reference
+from ._errors import (
+    BuildError,
+    ConversionError,
+    DTypeError,
+    Error,
+    EvaluationError,
+    ExecutionError,
+    ModelError,
+    UnavailableError,
+)
+from ._graph.values import Value
+from ._network import create_network
+from ._ops import *  # noqa: F403
+
+if TYPE_CHECKING:
+    pass
+
+__version__ = "0.1.0"
+
+# These load onnx or CUDA's bindings, so they are imported on first use.
+_LAZY = {
+    "build_engine": "._engine.build",
+    "evaluate": "._export.evaluation",
+    "export": "._export.model",
+}
+
+__all__ = [
+    "BuildError",
+    "ConversionError",
+    "DTypeError",
+    "Error",
+    "EvaluationError",
+    "ExecutionError",
+    "ModelError",
+    "UnavailableError",
+    "Value",
+    "create_network",
+    "reference",
+]
+__all__ += _ops.__all__
+
+
+def __getattr__(name: str) -> Any:
+    if name == "kernels":
+        return importlib.import_module(".kernels", __name__)
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_LAZY})

@@ -18,11 +18,13 @@ def is_float(x: Array) -> bool:
 
 
 def same_dtype(*operands: Any) -> list[Array]:
-    """Python numbers and lists take the dtype of the arrays beside them."""
+    """Python numbers and lists take the dtype of the arrays beside them; floats alone are float32."""
     dtypes = {x.dtype for x in operands if isinstance(x, np.ndarray | np.generic)}
     if len(dtypes) > 1:
         raise TypeError(f"operands have different dtypes: {sorted(dtype.name for dtype in dtypes)}")
-    dtype = dtypes.pop() if dtypes else None
+    dtype = dtypes.pop() if dtypes else np.result_type(*map(np.asarray, operands))
+    if dtype == np.float64 and not any(isinstance(x, np.ndarray | np.generic) for x in operands):
+        dtype = np.dtype(np.float32)
     return [np.asarray(x, dtype) for x in operands]
 
 

@@ -1,0 +1,72 @@
+"""One call of a converter: the names of its layers, its constants and its errors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._backend import ILayer, ITensor, Network, trt
+from .._dtypes import BFLOAT16, FLOAT32, Array, to_trt
+from .._errors import ConversionError
+from .._log import listen
+
+_SHARED_CONSTANT_BYTES = 4096
+
+
+class Call:
+    def __init__(self, network: Network, op: str, name: str | None = None) -> None:
+        self.network = network
+        self.op = op
+        self.title = f'{op} "{name}"' if name else op
+        if not isinstance(network, trt.INetworkDefinition):
+            raise self.error(
+                f"the first argument must be an INetworkDefinition, not {type(network).__name__}."
+            )
+        if not network.get_flag(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED):
+            raise self.error(
+                "the network is weakly typed, so TensorRT may change its precisions. "
+                "Create it with the STRONGLY_TYPED flag, as trt_converters.create_network() does."
+            )
+        self.label = f"{name}:{op}_{network.num_layers}" if name else f"{op}_{network.num_layers}"
+        self._layer_count = 0
+        self._constants: dict[Any, ITensor] = {}
+
+    def error(self, message: str, kind: type[ConversionError] = ConversionError) -> ConversionError:
+        return kind(f"{self.title}: {message}")
+
+    def add(self, make: Callable[[Network], ILayer]) -> ITensor:
+        """Add one layer and name it. TensorRT reports mistakes by a None and a log line; this raises."""
+        with listen() as log:
+            layer = make(self.network)
+        if layer is None:
+            raise self.refusal(log.errors)
+        output = layer.get_output(0)
+        output.name = layer.name = f"{self.label}/{self._layer_count}_{layer.type.name.lower()}"
+        self._layer_count += 1
+        return output
+
+    def shape_of(self, tensor: ITensor) -> tuple[int, ...]:
+        with listen() as log:
+            try:
+                return tuple(tensor.shape)
+            except ValueError:  # an invalid shape has length -1
+                raise self.refusal(log.errors or [f'"{tensor.name}" has no valid shape']) from None
+
+    def refusal(self, errors: list[str]) -> ConversionError:
+        cause = " ".join(errors) or "the cause is in the builder's log. Is a tensor from another network?"
+        return self.error(f"TensorRT refused a layer: {cause}")
+
+    def constant(self, array: Array) -> ITensor:
+        if array.nbytes > _SHARED_CONSTANT_BYTES:
+            return self._add_constant(array)
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._constants:
+            self._constants[key] = self._add_constant(array)
+        return self._constants[key]
+
+    def _add_constant(self, array: Array) -> ITensor:
+        if array.dtype == BFLOAT16:  # the bindings take no bfloat16 arrays
+            wide = self._add_constant(array.astype(FLOAT32))
+            return self.add(lambda network: network.add_cast(wide, to_trt(BFLOAT16)))
+        weights = np.ascontiguousarray(array) if array.size else trt.Weights(to_trt(array.dtype))
+        return self.add(lambda network: network.add_constant(array.shape, weights))

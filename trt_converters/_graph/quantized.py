@@ -1,0 +1,24 @@
+"""TensorRT's quantize and dequantize layers with a scale of 1: the only way to its fp8 and int8 kernels."""
+
+from .._dtypes import FLOAT8, FLOAT32, INT8, DType, to_trt
+from .expr import Expr
+
+
+def _rescale(x: Expr, method: str, dtype: DType) -> Expr:
+    inputs = [x, Expr.constant(x.call, 1, FLOAT32)]
+    return Expr(x.call, dtype, x.shape, lambda n, x, one: getattr(n, method)(x, one, to_trt(dtype)), inputs)
+
+
+def to_float8(x: Expr) -> Expr:
+    """From float32 within ±448."""
+    return _rescale(x, "add_quantize", FLOAT8)
+
+
+def from_float8(x: Expr) -> Expr:
+    return x.to(FLOAT32) if x.array is not None else _rescale(x, "add_dequantize", FLOAT32)
+
+
+def as_int8_operand(x: Expr) -> Expr:
+    """Integers from -128 to 127 as float32 that a matrix product or a convolution will take as int8."""
+    stored = x.to(INT8) if x.array is not None else _rescale(x.to(FLOAT32), "add_quantize", INT8)
+    return _rescale(stored, "add_dequantize", FLOAT32)

@@ -1,0 +1,193 @@
+"""What converters take and return, and how that becomes an expression in its carrier and back."""
+
+import weakref
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._backend import MAX_RANK, ITensor, Network, trt
+from .._dtypes import (
+    BOOL,
+    FLOAT8,
+    FLOAT32,
+    INT8,
+    INT64,
+    UINT8,
+    Array,
+    DType,
+    as_dtype,
+    carrier_of,
+    edge_of,
+    from_trt,
+    limits_of,
+    reinterpret,
+)
+from .._errors import DTypeError
+from .call import Call
+from .expr import Expr, look_up
+
+Operand: TypeAlias = Any
+"""An ITensor, a Value, a numpy array or scalar, or a Python number or list."""
+Result: TypeAlias = Any
+"""An ITensor where TensorRT computes in the dtype, else a Value."""
+
+
+class Value:
+    """A tensor of a dtype that TensorRT lacks, held in one that it has.
+
+    `tensor` is int32 for dtypes of up to 32 bits and int64 for the others. It holds the values of a
+    narrower dtype, and the bits of uint32, uint64 and float64. To pass one through a layer that only moves
+    data, give the layer `value.tensor` and wrap its output in `Value(output, value.dtype)`.
+    """
+
+    __slots__ = ("dtype", "tensor")
+
+    def __init__(self, tensor: ITensor, dtype: Any) -> None:
+        self.tensor: ITensor = tensor
+        self.dtype: DType = as_dtype(dtype)
+        carrier = carrier_of(self.dtype)
+        if not isinstance(tensor, trt.ITensor):
+            raise DTypeError(f"Value: expected an ITensor, not {type(tensor).__name__}.")
+        if from_trt(tensor.dtype) != carrier:
+            raise DTypeError(f"Value: {self.dtype} is held in {carrier}, but {describe(tensor)}.")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.tensor.shape)
+
+    def __repr__(self) -> str:
+        return f"Value({self.tensor.name!r}, {self.dtype}, {self.shape})"
+
+
+@dataclass
+class _Origin:
+    """What is known of a converter's result. It holds no tensor, which would keep the network alive."""
+
+    layer: int
+    array: Array | None = None
+    may_have_wrapped: bool = False
+
+
+_origins: "weakref.WeakKeyDictionary[Network, dict[str, _Origin]]" = weakref.WeakKeyDictionary()
+
+
+def _origin_of(network: Network, tensor: ITensor) -> _Origin | None:
+    origin = _origins.get(network, {}).get(tensor.name)
+    return origin if origin and network.get_layer(origin.layer).get_output(0) is tensor else None
+
+
+def rename(network: Network, tensor: ITensor, name: str) -> None:
+    if origin := _origin_of(network, tensor):
+        _origins[network][name] = origin
+    tensor.name = name
+
+
+def dtype_of(call: Call, operand: Operand) -> DType | None:
+    """None for Python numbers and lists, which take the dtype of the operands beside them."""
+    if isinstance(operand, Value | np.ndarray | np.generic | trt.ITensor):
+        try:
+            return as_dtype(operand.dtype)
+        except DTypeError as error:
+            raise call.error(str(error), DTypeError) from None
+    if isinstance(operand, int | float | list | tuple):
+        return None
+    hint = " Pass the layer's get_output(0)." if isinstance(operand, trt.ILayer) else ""
+    raise call.error(
+        f"expected a tensor, an array or a number, not {type(operand).__name__}.{hint}", DTypeError
+    )
+
+
+def describe(operand: Operand) -> str:
+    if isinstance(operand, Value):
+        return f'"{operand.tensor.name}" is {operand.dtype}'
+    if isinstance(operand, trt.ITensor):
+        return f'"{operand.name}" is {from_trt(operand.dtype)}'
+    return f"a constant is {np.asarray(operand).dtype}"
+
+
+def common_dtype(call: Call, *operands: Operand) -> DType:
+    typed = {dtype: x for x in operands if (dtype := dtype_of(call, x)) is not None}
+    if len(typed) > 1:
+        found = " and ".join(map(describe, typed.values()))
+        raise call.error(f"the operands must have one dtype, but {found}. Use cast on one.", DTypeError)
+    if typed:
+        return next(iter(typed))
+    kinds = {type(number) for x in operands for number in _numbers(call, x).flat}
+    return FLOAT32 if float in kinds else BOOL if kinds == {bool} else INT64
+
+
+def _numbers(call: Call, literal: Any) -> Array:
+    """An array of Python numbers, which holds them whatever their size."""
+    numbers: Array = np.array(literal, object)
+    numbers.flat = [x.item() if isinstance(x, np.generic) else x for x in numbers.flat]
+    if not all(isinstance(x, int | float) for x in numbers.flat):
+        raise call.error(f"{literal!r} is not a number or a regular list of numbers.", DTypeError)
+    return numbers
+
+
+def fit(call: Call, literal: Any, dtype: DType) -> Array:
+    """Python numbers as an array. Floats may round; nothing may overflow or lose its fraction."""
+    numbers = _numbers(call, literal)
+    for number in numbers.flat:
+        if dtype.kind in "biu":
+            low, high = (0, 1) if dtype == BOOL else limits_of(dtype)
+            fits = low <= number <= high and number == int(number)
+        else:
+            with np.errstate(over="ignore"):
+                finite = abs(number) < 2**1024
+                fits = np.isfinite(dtype.type(float(number))) if finite else isinstance(number, float)
+        if not fits:
+            raise call.error(f"the {type(number).__name__} {number} does not fit {dtype}.", DTypeError)
+    return numbers.astype(dtype) if dtype.kind in "biu" else numbers.astype(float).astype(dtype)
+
+
+def read(call: Call, operand: Operand, dtype: DType, *, wrapping: bool = False) -> Expr:
+    """The operand, which has this dtype or none, in its carrier.
+
+    `wrapping` says that the caller only adds, subtracts or multiplies it.
+    """
+    if not isinstance(operand, Value | trt.ITensor):
+        array = fit(call, operand, dtype) if dtype_of(call, operand) is None else operand
+        if array.ndim > MAX_RANK:
+            raise call.error(f"a constant has rank {array.ndim}, and TensorRT allows {MAX_RANK}.")
+        # A copy: TensorRT reads it at build time, when the caller may have changed the original.
+        return Expr.constant(call, reinterpret(np.array(array, dtype), carrier_of(dtype)))
+
+    tensor = operand.tensor if isinstance(operand, Value) else operand
+    origin = _origin_of(call.network, tensor)
+    if origin and origin.array is not None:
+        return Expr.constant(call, origin.array)
+    x = Expr.of(call, carrier_tensor(call.network, tensor) if origin else tensor).to(carrier_of(dtype))
+    return _hidden_from_compiler(x) if origin and origin.may_have_wrapped and not wrapping else x
+
+
+def _hidden_from_compiler(x: Expr) -> Expr:
+    """x plus a zero from memory. A compiler may take `3 * a < 0` for `a < 0`; it can't see through this."""
+    return x + look_up(np.array([0, 0, 1], x.dtype), x < 0)
+
+
+def carrier_tensor(network: Network, result: Result) -> ITensor:
+    """The carrier of a converter's result. For int8 that is the int32 behind its last cast."""
+    if isinstance(result, Value):
+        return result.tensor
+    if from_trt(result.dtype) not in (INT8, UINT8):
+        return result
+    if origin := _origin_of(network, result):
+        return network.get_layer(origin.layer).get_input(0)
+    return Expr.of(Call(network, "cast"), result).to(carrier_of(INT8)).tensor()
+
+
+def write(x: Expr, dtype: DType, *, may_have_wrapped: bool = False) -> Result:
+    """Emit an expression's layers and hand it to the user."""
+    network = x.call.network
+    assert x.dtype == carrier_of(dtype), (x.dtype, dtype)
+    tensor = x.tensor()
+    if dtype == INT8:  # not x.to(): it would fold, and an int8 constant is legal only before a dequantize
+        tensor = Expr.of(x.call, tensor).to(INT8).tensor()
+    x.call.shape_of(tensor)
+    last = network.num_layers - 1
+    if dtype != FLOAT8 and last >= 0 and network.get_layer(last).get_output(0) is tensor:
+        origin = _Origin(last, x.array, may_have_wrapped)
+        _origins.setdefault(network, {}).setdefault(tensor.name, origin)
+    return Value(tensor, dtype) if dtype == UINT8 or edge_of(dtype) != dtype else tensor

@@ -1,0 +1,36 @@
+"""The converters. Whatever a module here lists in `__all__` is public."""
+
+from . import (
+    arithmetic,
+    bitwise,
+    comparison,
+    dynamic_quantization,
+    matmul,
+    padding,
+    ranges,
+    shifts,
+    static_quantization,
+    types,
+)
+from .arithmetic import *  # noqa: F403
+from .bitwise import *  # noqa: F403
+from .comparison import *  # noqa: F403
+from .dynamic_quantization import *  # noqa: F403
+from .matmul import *  # noqa: F403
+from .padding import *  # noqa: F403
+from .ranges import *  # noqa: F403
+from .shifts import *  # noqa: F403
+from .static_quantization import *  # noqa: F403
+from .types import *  # noqa: F403
+
+__all__: list[str] = []
+__all__ += arithmetic.__all__
+__all__ += bitwise.__all__
+__all__ += comparison.__all__
+__all__ += dynamic_quantization.__all__
+__all__ += matmul.__all__
+__all__ += padding.__all__
+__all__ += ranges.__all__
+__all__ += shifts.__all__
+__all__ += static_quantization.__all__
+__all__ += types.__all__

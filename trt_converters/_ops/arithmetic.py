@@ -1,0 +1,76 @@
+"""Arithmetic, with StableHLO's semantics and numpy's broadcasting."""
+
+import builtins
+
+from .._dtypes import ALL, BOOL, INTEGERS, NUMBERS, DType
+from .._graph import floats, integers
+from .._graph.expr import Expr, where
+from .elementwise import binary, unary
+
+__all__ = ["abs", "add", "divide", "floor_divide", "fmod", "multiply", "negative", "remainder", "subtract"]
+
+
+def _wrapped(dtype: DType, x: Expr) -> Expr:
+    return integers.wrap_once(dtype, x) if dtype in INTEGERS else x
+
+
+@binary(ALL, wraps=True)
+def add(dtype: DType, a: Expr, b: Expr) -> Expr:
+    """a + b. Integers wrap around; bools are ORed."""
+    return a | b if dtype == BOOL else _wrapped(dtype, a + b)
+
+
+@binary(NUMBERS, wraps=True)
+def subtract(dtype: DType, a: Expr, b: Expr) -> Expr:
+    """a - b. Integers wrap around."""
+    return _wrapped(dtype, a - b)
+
+
+@binary(ALL, wraps=True)
+def multiply(dtype: DType, a: Expr, b: Expr) -> Expr:
+    """a * b. Integers wrap around; bools are ANDed."""
+    if dtype == BOOL:
+        return a & b
+    return integers.multiply(dtype, a, b) if dtype in INTEGERS else a * b
+
+
+@unary(NUMBERS, wraps=True)
+def negative(dtype: DType, x: Expr) -> Expr:
+    """-x. Integers wrap around."""
+    return _wrapped(dtype, -x)
+
+
+@unary(NUMBERS)
+def abs(dtype: DType, x: Expr) -> Expr:
+    """The magnitude. The most negative integer stays as it is."""
+    if dtype not in INTEGERS:
+        return builtins.abs(x)
+    return x if dtype.kind == "u" else where(x > -(2 ** (8 * dtype.itemsize - 1)), builtins.abs(x), x)
+
+
+@binary(NUMBERS)
+def divide(dtype: DType, a: Expr, b: Expr) -> Expr:
+    """a / b. Integers truncate towards zero; x / 0 is 0 and MIN / -1 is MIN."""
+    return integers.divmod_truncated(dtype, a, b)[0] if dtype in INTEGERS else floats.divide(a, b)
+
+
+@binary(NUMBERS)
+def floor_divide(dtype: DType, a: Expr, b: Expr) -> Expr:
+    """numpy's a // b, for any quotient. For integers x // 0 is 0."""
+    return integers.divmod_floored(dtype, a, b)[0] if dtype in INTEGERS else floats.floor_divide(a, b)
+
+
+@binary(NUMBERS)
+def remainder(dtype: DType, a: Expr, b: Expr) -> Expr:
+    """a % b, with the sign of b. For integers x % 0 is 0. Floats in layers: exact for quotients under 2^40,
+    NaN beyond.
+    """
+    return integers.divmod_floored(dtype, a, b)[1] if dtype in INTEGERS else floats.remainder(a, b)
+
+
+@binary(NUMBERS)
+def fmod(dtype: DType, a: Expr, b: Expr) -> Expr:
+    """The remainder with the sign of a. For integers x % 0 is 0. Floats in layers: exact for quotients under
+    2^40, NaN beyond.
+    """
+    return integers.divmod_truncated(dtype, a, b)[1] if dtype in INTEGERS else floats.fmod(a, b)

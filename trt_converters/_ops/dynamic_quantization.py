@@ -1,0 +1,154 @@
+"""Quantisation by the range of the data. Each scheme follows its source's order of float32 operations."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._backend import Network
+from .._dtypes import FLOAT8, FLOAT32, INT8, INT32, LAYER_FLOATS, UINT8, DType
+from .._graph import floats, shapes
+from .._graph.call import Call
+from .._graph.expr import Expr, is_inf, is_nan, larger, round_half_even, smaller, where
+from .._graph.floats import divide, saturate
+from .._graph.quantized import to_float8
+from .._graph.values import Operand, Result, common_dtype, read, write
+from .._plugins import layers as kernel_layers
+from .registry import Impl, converter, wants_kernel
+
+__all__ = ["dynamic_quantize"]
+
+Quantized = tuple[Expr, Expr, Expr | None]
+
+
+@converter(LAYER_FLOATS)
+def dynamic_quantize(
+    network: Network,
+    x: Operand,
+    scheme: str = "mnn",
+    *,
+    per_row: bool = False,
+    impl: Impl = None,
+    name: str | None = None,
+) -> tuple[Result, Result, Result | None]:
+    """Quantise x by its own range. Returns (q, scale, zero_point), with x close to (q - zero_point) * scale.
+
+    | scheme | follows | q | zero point |
+    | "mnn" | MNN's DynamicQuant | int8 | float32 |
+    | "onnx" | DynamicQuantizeLinear | uint8 | uint8 |
+    | "symmetric" | vLLM's int8 | int8 | None |
+    | "asymmetric" | vLLM's int8 with a zero point | int8 | int32 |
+    | "fp8" | vLLM's fp8 | float8 e4m3 | None |
+
+    The scale is float32. It and the zero point have shape (1,) for "mnn" and () for the others. With
+    `per_row`, each row of the last axis has its own, and their shape is (..., 1).
+    """
+    call = Call(network, "dynamic_quantize", name)
+    if not isinstance(scheme, str) or scheme not in _SCHEMES:
+        raise call.error(f"scheme must be one of {', '.join(_SCHEMES)}, not {scheme!r}.")
+    dtype = common_dtype(call, x)
+    in_kernel = wants_kernel(call, dtype, impl)
+    data = read(call, x, dtype)
+    if per_row and data.rank == 0:
+        raise call.error("per_row needs a last axis, and the input has rank 0.")
+
+    lower, q_dtype, zero_point_dtype = _SCHEMES[scheme]
+    if in_kernel:
+        tensors = kernel_layers.dynamic_quantize(network, call.label, data.tensor(), scheme, per_row)
+        q, scale = Expr.of(call, tensors[0]), Expr.of(call, tensors[1])
+        zero_point = None if tensors[2] is None else Expr.of(call, tensors[2])
+    else:
+        q, scale, zero_point = lower(_Data(data.to(FLOAT32), per_row))
+        if not per_row:
+            shape = [1] if scheme == "mnn" else []
+            scale = shapes.reshape(scale, shape)
+            zero_point = None if zero_point is None else shapes.reshape(zero_point, shape)
+    return (
+        write(q, q_dtype),
+        write(scale, FLOAT32),
+        None if zero_point is None else write(zero_point, zero_point_dtype),
+    )
+
+
+class _Data:
+    """x and its range, which leaves NaN out and is [0, 0] where no number is left."""
+
+    def __init__(self, x: Expr, per_row: bool) -> None:
+        self.x, self.per_row = x, per_row
+        self._axes = [x.rank - 1] if per_row else list(range(x.rank))
+
+    def _reduce(self, operation: str, values: Expr, neutral: float) -> Expr:
+        return shapes.reduce(where(is_nan(self.x), neutral, values), operation, self._axes)
+
+    def range(self) -> tuple[Expr, Expr]:
+        low, high = self._reduce("MIN", self.x, np.inf), self._reduce("MAX", self.x, -np.inf)
+        return where(low > high, 0, low), where(low > high, 0, high)
+
+    def range_with_zero(self) -> tuple[Expr, Expr]:
+        return smaller(self._reduce("MIN", self.x, 0), 0), larger(self._reduce("MAX", self.x, 0), 0)
+
+    def peak(self) -> Expr:
+        return abs(larger(self._reduce("MAX", abs(self.x), 0), 0))
+
+
+def _unless_flat(flat: Expr, x: Expr, low: Expr, high: Expr, *usual: Expr) -> tuple[Expr, ...]:
+    """Where the range is too narrow to divide by, q is the sign and the scale is the magnitude."""
+    peak = larger(abs(low), abs(high))
+    sign = where(x > 0, 1, where(x < 0, -1, x))
+    fallback = (sign, where(peak.equals(0), 1, peak), 0)
+    return tuple(where(flat, a, b) for a, b in zip(fallback, usual, strict=True))
+
+
+def _mnn(data: _Data) -> Quantized:
+    low, high = data.range()
+    span = abs(high - low)
+    gain = divide(span.like(255), span)
+    zero_point = floats.round_half_away(divide(-(low * 255), span)) - 128
+    q = floats.round_half_away(floats.rounded(data.x * gain) + zero_point)
+    q, scale, zero_point = _unless_flat(is_inf(gain), data.x, low, high, q, divide(span, 255), zero_point)
+    return saturate(q, -128, 127, nan=127).to(INT32), scale, zero_point
+
+
+def _onnx(data: _Data) -> Quantized:
+    low, high = data.range_with_zero()
+    scale = where(high.equals(low), 1, divide(high - low, 255))
+    zero_point = round_half_even(saturate(-divide(low, scale), 0, 255, nan=255))
+    q = saturate(round_half_even(divide(data.x, scale)) + zero_point, 0, 255, nan=0)
+    return q.to(INT32), scale, zero_point.to(INT32)
+
+
+def _symmetric(data: _Data) -> Quantized:
+    peak = data.peak()
+    gain = where(peak.equals(0), 0, divide(peak.like(127), peak))
+    return saturate(round_half_even(data.x * gain), -128, 127, nan=0).to(INT32), divide(peak, 127), None
+
+
+def _asymmetric(data: _Data) -> Quantized:
+    low, high = data.range()
+    scale = divide(abs(high - low), 255)
+    gain = divide(scale.like(1), scale)
+    zero_point = round_half_even(-128 - divide(low, scale))
+    flat = is_inf(gain) | (abs(zero_point) > 2.0**31 - 128)
+    q = round_half_even(data.x * gain) + zero_point
+    q, scale, zero_point = _unless_flat(flat, data.x, low, high, q, scale, zero_point)
+    zero_point = where(is_nan(zero_point), 0, zero_point)
+    return saturate(where(is_nan(q), zero_point, q), -128, 127, nan=0).to(INT32), scale, zero_point.to(INT32)
+
+
+def _fp8(data: _Data) -> Quantized:
+    scale = divide(data.peak(), 448)
+    if data.per_row:
+        scale = larger(scale, np.float32(1) / np.float32(448 * 512))
+        q = divide(data.x, scale)
+    else:
+        gain = divide(scale.like(1), scale)
+        q = data.x * where(is_inf(gain), 0, gain)
+    return to_float8(saturate(q, -448, 448, nan=448)), scale, None
+
+
+_SCHEMES: dict[str, tuple[Callable[[_Data], Quantized], DType, DType]] = {
+    "mnn": (_mnn, INT8, FLOAT32),
+    "onnx": (_onnx, UINT8, UINT8),
+    "symmetric": (_symmetric, INT8, INT8),
+    "asymmetric": (_asymmetric, INT8, INT32),
+    "fp8": (_fp8, FLOAT8, FLOAT8),
+}

@@ -1,0 +1,105 @@
+"""Getting values of any dtype into and out of a network, and from one dtype to another."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _edges
+from .._backend import MAX_RANK, ITensor, Network
+from .._dtypes import ALL, FLOAT64, INT8, UINT8, carrier_of, edge_of, to_trt
+from .._errors import DTypeError
+from .._graph import casts
+from .._graph.call import Call
+from .._graph.expr import Expr
+from .._graph.values import Operand, Result, Value, common_dtype, dtype_of, read, rename, write
+from .._log import listen
+from .arguments import dtype_argument
+from .elementwise import run_kernel
+from .registry import Impl, check_dtype, converter, wants_kernel
+
+__all__ = ["add_input", "cast", "constant", "mark_output"]
+
+
+def _check_edge_name(call: Call, name: str) -> None:
+    network = call.network
+    if not isinstance(name, str) or not name:
+        raise call.error(f"the name must be a string that is not empty, not {name!r}.")
+    edges = [
+        *map(network.get_input, range(network.num_inputs)),
+        *map(network.get_output, range(network.num_outputs)),
+    ]
+    if any(tensor.name == name for tensor in edges):
+        raise call.error(f'the network already has an input or output named "{name}".')
+
+
+def add_input(network: Network, name: str, dtype: Any, shape: Sequence[int | None]) -> Result:
+    """Add an input of any dtype. -1 or None in the shape is a length that is given at run time."""
+    call = Call(network, "add_input")
+    _check_edge_name(call, name)
+    dtype = dtype_argument(call, dtype)
+    try:
+        lengths = tuple(-1 if size is None else operator.index(size) for size in shape)
+    except TypeError:
+        raise call.error(f'the shape of "{name}" must be a sequence of ints, not {shape!r}.') from None
+    if len(lengths) > MAX_RANK or any(size < -1 for size in lengths):
+        raise call.error(f'"{name}" has shape {lengths}; it may have {MAX_RANK} lengths, each -1 or more.')
+    with listen() as log:
+        tensor = network.add_input(name, to_trt(edge_of(dtype)), lengths)
+    if tensor is None:
+        raise call.refusal(log.errors)
+    _edges.declare(network, name, dtype)
+    return tensor if dtype == INT8 else write(Expr.of(call, tensor).to(carrier_of(dtype)), dtype)
+
+
+def mark_output(network: Network, value: Operand, name: str) -> ITensor:
+    """Make a value an output under this name, and return the tensor that the engine will write."""
+    call = Call(network, "mark_output")
+    _check_edge_name(call, name)
+    dtype = common_dtype(call, value)
+    if isinstance(value, Value):
+        value = Expr.of(call, value.tensor).to(edge_of(dtype)).tensor()
+    elif dtype_of(call, value) is None or isinstance(value, np.ndarray | np.generic):
+        return mark_output(network, constant(network, value), name)
+    elif dtype == UINT8 and value.is_network_input:  # uint8 is legal only beside a cast
+        return mark_output(network, write(read(call, value, dtype), dtype), name)
+    if value.is_network_input or value.is_network_output:
+        source = value
+        value = call.add(lambda network: network.add_identity(source))
+    rename(network, value, name)
+    network.mark_output(value)
+    _edges.declare(network, name, dtype)
+    return value
+
+
+def constant(network: Network, array: Any, dtype: Any = None, *, name: str | None = None) -> Result:
+    """Add a constant of any dtype. Python floats default to float32 and ints to int64.
+
+    With `dtype`, every number must fit it. Converters also take arrays and numbers directly.
+    """
+    call = Call(network, "constant", name)
+    if dtype is not None:
+        dtype = dtype_argument(call, dtype)
+        if isinstance(array, np.ndarray | np.generic) and array.dtype != dtype:
+            array = array.tolist() if array.size else array.astype(dtype)
+    dtype = common_dtype(call, array) if dtype is None else dtype
+    value = read(call, array, dtype) if dtype in ALL else None
+    if value is None or value.array is None:
+        raise call.error("expected an array or numbers, of one of the 13 dtypes.", DTypeError)
+    return write(value, dtype)
+
+
+@converter(ALL)
+def cast(network: Network, x: Operand, dtype: Any, *, impl: Impl = None, name: str | None = None) -> Result:
+    """numpy's astype. Integers wrap around; floats truncate and saturate, and NaN becomes 0."""
+    call = Call(network, "cast", name)
+    source, target = common_dtype(call, x), dtype_argument(call, dtype)
+    check_dtype(call, source)
+    check_dtype(call, target)
+    value = read(call, x, source)
+    if source == target:
+        return write(value, target)
+    if wants_kernel(call, FLOAT64 if target == FLOAT64 else source, impl):
+        return run_kernel(call, "cast", source, [value], target)
+    return write(casts.cast(value, source, target), target)
