@@ -74,8 +74,6 @@ def _build(
             configure(config)
         engine = builder.build_serialized_network(network, config)
     if engine is None:
-        cause = "\n".join(dict.fromkeys(errors or messages.errors))
-        raise BuildError(
-            f"TensorRT could not build the engine:\n{cause or 'See the logger or error recorder of its builder.'}"
-        )
+        cause = "\n".join(dict.fromkeys(errors or messages.errors)) or "See its builder's error recorder."
+        raise BuildError(f"TensorRT could not build the engine:\n{cause}")
     return bytes(engine)

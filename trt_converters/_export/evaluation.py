@@ -11,10 +11,10 @@ from .._backend import Network
 from .._dtypes import Array, reinterpret
 from .._errors import EvaluationError
 from .cpu_ops import OPSET, run_node
-from .feeds import read_feeds
+from .feeds import fits, read_feeds
 from .graph import Graph, Node
 from .model import edges_of, write_whole
-from .reading import kind_of
+from .reading import kind_of, shape_of
 from .writer import Form, Writer
 
 RunNode: TypeAlias = Callable[[Node, Sequence[Array | None]], list[Array]]
@@ -44,6 +44,11 @@ def run_network(
     writer, _ = write_whole(network, OPSET, form)
     with np.errstate(all="ignore"):
         results = _run_graph(writer.graph, {**values, **writer.constants}, runner_for(writer))
+    for tensor, result in zip(edges_of(network)[1], results, strict=True):
+        if not fits(result.shape, shape_of(tensor)):
+            raise EvaluationError(
+                f'Output "{tensor.name}" has shape {result.shape} on the CPU, but {shape_of(tensor)} in TensorRT.'
+            )
     # Copied, because a result may be a view of a feed or of the network's weights.
     return {
         name: reinterpret(np.array(result, order="C"), true_dtypes.get(name, result.dtype))
@@ -82,10 +87,10 @@ def _run_graph(graph: Graph, values: MutableMapping[str, Array], run: RunNode) -
 def _run_loop(
     body: Graph, arguments: list[Any], outer: MutableMapping[str, Array], run: RunNode
 ) -> list[Array]:
-    limit, proceed, *state = arguments + [None] * (2 - len(arguments))
+    limit, proceed, *state = arguments
     stacks: list[list[Array]] = [[] for _ in body.outputs[1 + len(state) :]]
     trip = 0
-    while (limit is None or trip < limit) and (proceed is None or proceed):
+    while (limit is None or trip < limit) and proceed:
         bound = dict(zip(body.inputs, [np.array(trip, np.int64), np.array(True), *state], strict=True))
         proceed, *results = _run_graph(body, ChainMap(bound, outer), run)
         state = results[: len(state)]
@@ -94,6 +99,6 @@ def _run_loop(
         trip += 1
     types = [body.types[name] for name in body.outputs[1 + len(state) :]]
     return state + [
-        np.stack(stack) if stack else np.empty([0] * (rank + 1), dtype)
-        for stack, (dtype, rank) in zip(stacks, types, strict=True)
+        np.stack(stack) if stack else np.empty([0, *(max(n, 0) for n in shape)], dtype)
+        for stack, (dtype, shape) in zip(stacks, types, strict=True)
     ]

@@ -11,6 +11,10 @@ from .._errors import EvaluationError
 from .reading import dtype_of, shape_of
 
 
+def fits(shape: Sequence[int], declared: Sequence[int]) -> bool:
+    return len(shape) == len(declared) and all(n in (-1, m) for m, n in zip(shape, declared, strict=True))
+
+
 def read_feeds(
     inputs: Sequence[ITensor], true_dtypes: Mapping[str, DType], feeds: Mapping[str, Any]
 ) -> dict[str, Array]:
@@ -30,9 +34,7 @@ def read_feeds(
     for tensor in inputs:
         name, expected, stored = tensor.name, shape_of(tensor), dtype_of(tensor)
         array = _as_array(name, feeds[name], true_dtypes.get(name, stored))
-        if array.ndim != len(expected) or any(
-            n not in (-1, m) for n, m in zip(expected, array.shape, strict=True)
-        ):
+        if not fits(array.shape, expected):
             raise EvaluationError(f'Input "{name}" has shape {expected}, but its feed has {array.shape}.')
         for axis, length in enumerate(array.shape):
             if expected[axis] == -1 and (label := tensor.get_dimension_name(axis)):
@@ -50,7 +52,7 @@ def _as_array(name: str, value: Any, dtype: DType) -> Array:
         array = np.asarray(value)
         if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
             raise EvaluationError(
-                f'Input "{name}" is {dtype.name}, but its feed is {array.dtype.name}. Convert it with astype().'
+                f'Input "{name}" is {dtype.name}, but its feed is {array.dtype.name}. Use astype().'
             )
         return array.astype(dtype, copy=False)
     # Python numbers have no dtype. Floats may round; integers and bools must arrive unchanged.

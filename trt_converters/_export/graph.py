@@ -35,7 +35,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
-    types: dict[str, tuple[DType, int]] = field(default_factory=dict)  # a subgraph's edges: dtype and rank
+    types: dict[str, tuple[DType, tuple[int, ...]]] = field(default_factory=dict)  # of a subgraph's edges
 
     def drop_dead_nodes(self) -> set[str]:
         """Returns the names that are still used."""
@@ -70,8 +70,8 @@ def initializer_protos(constants: dict[str, Array], used: Collection[str]) -> It
 
 def _subgraph_proto(graph: Graph, name: str) -> onnx.GraphProto:
     def describe(edge: str) -> onnx.ValueInfoProto:
-        dtype, rank = graph.types[edge]
-        return helper.make_tensor_value_info(edge, onnx_type(dtype), [None] * rank)
+        dtype, shape = graph.types[edge]
+        return helper.make_tensor_value_info(edge, onnx_type(dtype), [None if n < 0 else n for n in shape])
 
     nodes = [node_proto(node) for node in graph.nodes]
     return helper.make_graph(nodes, name, [*map(describe, graph.inputs)], [*map(describe, graph.outputs)])

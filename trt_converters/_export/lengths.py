@@ -146,8 +146,10 @@ def from_name(name: str) -> Length:
     return _unknown(name)
 
 
-def scalar(writer: Writer, length: Length) -> str:
-    return writer.reshape(vector(writer, [length]), ())
+def count_to(writer: Writer, length: Length) -> str:
+    """Write 0, 1, ... up to the length."""
+    stop = writer.reshape(vector(writer, [length]), ())
+    return writer.node("Range", writer.integers(0), stop, writer.integers(1))
 
 
 def vector(writer: Writer, lengths: Sequence[Length]) -> str:

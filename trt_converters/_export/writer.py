@@ -28,6 +28,8 @@ _NATIVE = {
     INT8: {"Max", "Min", "Abs", "Neg", "Sign", "Equal", "Less", "Greater", "Pad", "Expand", "ReduceMax"},
     BOOL: {"And", "Or", "Xor", "Not", "Equal", "Pad", "Expand"},
 }
+# Layers that are written with the construct that they belong to, or compute nothing.
+_PARTS = ("CONDITION", "TRIP_LIMIT", "RECURRENCE", "ITERATOR", "ATTENTION_INPUT", "ASSERTION")
 _PREDICATES = {"Equal", "Less", "Greater", "IsNaN", "IsInf"}
 
 
@@ -96,9 +98,13 @@ class Writer:
         return self.names[tensor]
 
     def _no_rule(self, layer: ILayer, kind: str) -> EvaluationError:
+        if kind in _PARTS:
+            return EvaluationError(
+                f'Layer "{layer.name}" ({kind}) is used outside the body that it is part of.'
+            )
         lacking = [f'"{layer.name}" ({kind})']
         for other_kind, layers in self.layers_of_kind.items():
-            if other_kind not in self._rules and other_kind not in (kind, "CONDITION", "TRIP_LIMIT"):
+            if other_kind not in (kind, *self._rules, *_PARTS):
                 lacking += [f'"{other.name}" ({other_kind})' for other in layers[:1]]
         return EvaluationError(f"There is no ONNX or CPU form of these layers: {', '.join(lacking)}.")
 

@@ -3,7 +3,7 @@
 from ..._backend import ILayer
 from ..._dtypes import INT64, DType
 from ..._errors import EvaluationError
-from ..lengths import constants_of, scalar, values_of, vector
+from ..lengths import constants_of, count_to, values_of, vector
 from ..reading import axes_of, dtype_of, optional_input, read_weights, shape_of
 from ..writer import Form, Writer
 from .registry import writes
@@ -121,7 +121,7 @@ def _fill(writer: Writer, layer: ILayer, _: str = "", start: str = "", steps: st
 
     total = "" if is_always(start, 0) and lengths else start
     for axis, length in enumerate(lengths):
-        term = writer.node("Range", writer.integers(0), scalar(writer, length), writer.integers(1))
+        term = count_to(writer, length)
         term = term if dtype == INT64 else writer.cast(term, dtype)
         if not is_always(steps, 1):
             term = writer.node("Mul", term, writer.node("Gather", steps, writer.integers([axis]), axis=0))

@@ -6,12 +6,10 @@ read the same elements. The other axes are gathered.
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..._backend import ILayer
 from ..._dtypes import INT64, DType, limits_of
 from ..._errors import EvaluationError
-from ..lengths import Length, apply, constants_of, from_name, lengths_of, scalar, values_of, vector
+from ..lengths import Length, apply, constants_of, count_to, from_name, lengths_of, values_of, vector
 from ..reading import dims_or_none, dtype_of, optional_input, shape_of
 from ..writer import Form, Writer
 from .registry import writes
@@ -166,11 +164,13 @@ def _backward_end(writer: Writer, end: Length, size: Length) -> Length:
     )
 
 
+def _periodic_indices(mode: str, start: int, size: int, stride: int, period: int) -> list[int]:
+    phases = [(start + step * stride) % period for step in range(size)]
+    return phases if mode == "WRAP" else [min(phase, period - phase) for phase in phases]
+
+
 def _indices(writer: Writer, axis: _Axis, mode: str) -> str:
     node, length = writer.node, axis.length
-
-    def count(stop: Length) -> str:
-        return node("Range", writer.integers(0), scalar(writer, stop), writer.integers(1))
 
     def number(value: Length) -> str:
         return vector(writer, [value])
@@ -178,23 +178,27 @@ def _indices(writer: Writer, axis: _Axis, mode: str) -> str:
     if mode in ("WRAP", "REFLECT"):
         period = apply(writer, "Max", length if mode == "WRAP" else length * 2 - 2, 1)
         start, size, stride = axis.start, axis.size, axis.stride
-        known = isinstance(start, int) and isinstance(stride, int) and isinstance(period, int)
-        if known and isinstance(size, int) and size <= _MAX_STORED_INDICES:
-            places = (start + np.arange(size) * stride) % period
-            return writer.integers(places if mode == "WRAP" else np.minimum(places, period - places))
+        known = [n for n in (start, size, stride, period) if isinstance(n, int)]
+        if len(known) == 4 and known[1] <= _MAX_STORED_INDICES:
+            return writer.integers(_periodic_indices(mode, *known))
         if stride == 1:  # by tiling, because an engine may divide data in float32
             first = apply(writer, "Mod", start, period)
             repeats = apply(writer, "Div", first + size, period) + 1
             phase = node(
-                "Slice", node("Tile", count(period), number(repeats)), number(first), number(first + size)
+                "Slice",
+                node("Tile", count_to(writer, period), number(repeats)),
+                number(first),
+                number(first + size),
             )
         else:
             phase = node(
-                "Mod", node("Add", node("Mul", count(size), number(stride)), number(start)), number(period)
+                "Mod",
+                node("Add", node("Mul", count_to(writer, size), number(stride)), number(start)),
+                number(period),
             )
         return phase if mode == "WRAP" else node("Min", phase, node("Sub", number(period), phase))
 
-    position = node("Add", node("Mul", count(axis.size), number(axis.stride)), number(axis.start))
+    position = node("Add", node("Mul", count_to(writer, axis.size), number(axis.stride)), number(axis.start))
     if mode == "CLAMP":
         return node("Max", node("Min", position, number(length - 1)), number(0))
     # The index `length` is the fill. Under STRICT_BOUNDS it is an error, as it should be.
