@@ -37,6 +37,8 @@ _LAZY = {
     "build_engine": "._engine.build",
     "evaluate": "._export.evaluation",
     "export": "._export.model",
+    "onnx_converter": "._onnx.rules",
+    "rewrite": "._onnx.rewrite",
 }
 
 __all__ = [

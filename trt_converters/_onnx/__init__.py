@@ -1,0 +1,1 @@
+"""ONNX models: reading, checking, rewriting and parsing."""

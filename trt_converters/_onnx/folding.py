@@ -1,0 +1,79 @@
+"""Computing the outputs of a node whose inputs are constants."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ValueInfoProto
+
+from .._dtypes import Array
+from .nodes import Node
+
+_RANDOM = {"Bernoulli", "Dropout", "Multinomial"}
+
+# The common ops of shape arithmetic, which spare most models the time that onnx.reference takes to load.
+_QUICK: dict[str, Callable[..., Array]] = {
+    "Add": lambda _, a, b: a + b,
+    "Concat": lambda node, *parts: np.concatenate(parts, node.attributes["axis"]),
+    "Gather": lambda node, x, index: np.take(x, index, node.attributes["axis"]),
+    "Identity": lambda _, x: x,
+    "Mul": lambda _, a, b: a * b,
+    "Sub": lambda _, a, b: a - b,
+    "Unsqueeze": lambda _, x, axes: np.expand_dims(x, tuple(axes.flat)),
+}
+
+
+def can_fold(node: Node) -> bool:
+    return (
+        node.schema is not None
+        and node.op_type not in _RANDOM
+        and not node.op_type.startswith("Random")
+        and all(tensor is None or tensor.is_constant for tensor in node.inputs)
+        and not any(attribute.HasField("g") for attribute in node.proto.attribute)
+    )
+
+
+def fold(node: Node) -> list[Any] | None:
+    """The values of the outputs, or None if they cannot be computed."""
+    inputs = [node.constant(index) for index in range(len(node.inputs))]
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        try:
+            quick = None if node.domain else _QUICK.get(node.op_type)
+            results = [quick(node, *inputs)] if quick else _run_reference(node, inputs)
+        except Exception:  # onnx.reference raises all kinds; the node then stays as it is
+            return None
+    arrays: list[Any] = []
+    for tensor, result in zip(node.outputs, results, strict=True):
+        if tensor is None:
+            arrays.append(None)
+        elif tensor.dtype is None or not isinstance(result, np.ndarray | np.generic):
+            return None
+        else:
+            arrays.append(np.asarray(result).astype(tensor.dtype, copy=False))
+    return arrays
+
+
+@functools.cache
+def _evaluator() -> Any:
+    from onnx.reference import ReferenceEvaluator
+
+    return ReferenceEvaluator
+
+
+def _run_reference(node: Node, inputs: list[Any]) -> list[Any]:
+    graph = GraphProto(node=[node.proto])
+    proto = graph.node[0]
+    proto.domain = node.domain
+    proto.input[:] = ["" if array is None else f"in{index}" for index, array in enumerate(inputs)]
+    proto.output[:] = [f"out{index}" for index in range(len(node.outputs))]
+    graph.input.extend(
+        ValueInfoProto(name=name, type=tensor.type_proto())
+        for name, tensor in zip(proto.input, node.inputs, strict=True)
+        if name
+    )
+    graph.output.extend(ValueInfoProto(name=name) for name in proto.output)
+    feeds = {name: array for name, array in zip(proto.input, inputs, strict=True) if name}
+    return _evaluator()(graph, opsets={"": node.settings.opset, node.domain: node.opset}).run(None, feeds)

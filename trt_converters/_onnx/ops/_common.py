@@ -1,0 +1,66 @@
+"""Predicates and a decorator that the built-in rules share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..._dtypes import INT8, Array
+from ..._errors import ConversionError
+from ..nodes import Node
+from ..probe import lacks_dtype, refusal
+from ..rules import Function, Predicate, register
+from ..tensors import MISSING, Tensor
+
+
+def converter(op_types: str | Sequence[str], when: Predicate | None = None) -> Callable[[Function], Function]:
+    """As `onnx_converter`, but a large constant of bytes arrives as a tensor, so that it is not widened."""
+    return register(op_types, "", when, expands=False, tables_as_tensors=True)
+
+
+def either(*predicates: Predicate) -> Predicate:
+    return lambda node: next(filter(None, (predicate(node) for predicate in predicates)), None)
+
+
+def is_refused(node: Node) -> str | None:
+    return lacks_dtype(node) or refusal(node)
+
+
+def lacks_dtype_but_int8(node: Node) -> str | None:
+    """For ops that TensorRT runs on int8 as it is, provided that the int8 is a tensor of its own."""
+    missing = [tensor for tensor in node.inputs if tensor is not None and tensor.dtype in MISSING]
+    if missing and all(t.dtype == INT8 and t.is_native and not t.is_constant for t in missing):
+        return refusal(node)
+    return lacks_dtype(node)
+
+
+def is_integer(tensor: Tensor | None) -> bool:
+    return tensor is not None and tensor.dtype is not None and tensor.dtype.kind in "iu"
+
+
+def is_shape_arithmetic(node: Node) -> bool:
+    """TensorRT computes shapes on the host, in true integers."""
+    y = node.outputs[0]
+    if y.sets_shape:
+        return True
+    if y.is_constant:
+        return all(abs(int(n)) < 2**24 for x in node.tensors for n in x.constant.flat)
+    return y.from_shapes
+
+
+def constant_input(node: Node, index: int, what: str) -> Array:
+    """The values of an input that must be known now, or None if it is left out."""
+    if node.input(index) is not None and not node.inputs[index].is_constant:
+        raise ConversionError(f"its {what} must be a constant")
+    return node.constant(index)
+
+
+def rank_of(tensor: Tensor) -> int:
+    if tensor.shape is None:
+        raise ConversionError(f'the rank of "{tensor.name}" cannot be inferred; declare it in value_info')
+    return len(tensor.shape)
+
+
+def static_length(tensor: Tensor, axis: int) -> int:
+    length: Any = tensor.shape[axis] if rank_of(tensor) and tensor.shape else None
+    if length is None:
+        raise ConversionError(f'axis {axis} of "{tensor.name}" must have a fixed length')
+    return length

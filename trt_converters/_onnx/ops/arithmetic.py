@@ -1,0 +1,176 @@
+"""Arithmetic, comparisons and logic, on the dtypes that TensorRT lacks or computes inexactly."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ... import _ops as tc
+from ..._backend import Network
+from ..._dtypes import FLOAT32, INT64, UINT64
+from ..._ops.registry import Impl
+from ..expansion import Graph
+from ..nodes import Node
+from ..probe import lacks_dtype, refusal
+from ..rules import onnx_expansion
+from ..tensors import Tensor
+from ._common import converter, either, is_integer, is_refused, is_shape_arithmetic, lacks_dtype_but_int8
+
+_WRAPPING = {"Add": tc.add, "Sub": tc.subtract, "Mul": tc.multiply, "Sum": tc.add}
+_ORDERING = {
+    "Equal": tc.equal,
+    "Greater": tc.greater,
+    "GreaterOrEqual": tc.greater_equal,
+    "Less": tc.less,
+    "LessOrEqual": tc.less_equal,
+    "Max": tc.maximum,
+    "Min": tc.minimum,
+}
+
+
+@converter(list(_WRAPPING), when=lacks_dtype)
+@converter(
+    list(_ORDERING), when=either(lacks_dtype_but_int8, lambda node: node.op_type == "Equal" and refusal(node))
+)
+def binary(network: Network, node: Node, *operands: Any) -> Any:
+    return functools.reduce(functools.partial({**_WRAPPING, **_ORDERING}[node.op_type], network), operands)
+
+
+@converter("Neg", when=lacks_dtype)
+def negative(network: Network, node: Node, x: Any) -> Any:
+    return tc.negative(network, x)
+
+
+@converter("Abs", when=lacks_dtype)
+def absolute(network: Network, node: Node, x: Any) -> Any:
+    return tc.abs(network, x)
+
+
+@converter("Sign", when=lacks_dtype)
+def sign(network: Network, node: Node, x: Any) -> Any:
+    if is_integer(node.inputs[0]):
+        return tc.clip(network, x, -1 if node.inputs[0].dtype.kind == "i" else 0, 1)
+    return tc.where(network, tc.less(network, x, 0), -1, tc.where(network, tc.greater(network, x, 0), 1, x))
+
+
+def _on_integers(node: Node) -> str | None:
+    return f"TensorRT has no integer {node.op_type}" if is_integer(node.inputs[0]) else lacks_dtype(node)
+
+
+@converter("Relu", when=_on_integers)
+def relu(network: Network, node: Node, x: Any) -> Any:
+    return tc.maximum(network, x, 0)
+
+
+@converter("PRelu", when=_on_integers)
+def parametric_relu(network: Network, node: Node, x: Any, slope: Any) -> Any:
+    return tc.where(network, tc.less(network, x, 0), tc.multiply(network, x, slope), x)
+
+
+@converter("Clip", when=either(lacks_dtype, lambda node: is_integer(node.inputs[0]) and refusal(node)))
+def clip(network: Network, node: Node, x: Any, low: Any, high: Any) -> Any:
+    return tc.clip(network, x, low, high)
+
+
+def _broadcasts_deciding_constant(node: Node) -> str | None:
+    deciding = node.op_type == "Or"
+    for tensor in node.inputs:
+        if (
+            tensor.is_constant
+            and tensor.shape != node.outputs[0].shape
+            and (tensor.constant == deciding).all()
+        ):
+            return f"TensorRT is reported to miscompute {node.op_type} with a broadcast constant {deciding}"
+    return None
+
+
+@converter(["And", "Or"], when=_broadcasts_deciding_constant)
+def logical(network: Network, node: Node, a: Any, b: Any) -> Any:
+    return (tc.bitwise_and if node.op_type == "And" else tc.bitwise_or)(network, a, b)
+
+
+def _on_integer_data(node: Node) -> str | None:
+    if is_integer(node.inputs[0]) and not is_shape_arithmetic(node):
+        return f"TensorRT may compute integer {node.op_type} in float32, which is wrong above 2^24"
+    return None
+
+
+def _division_impl(node: Node) -> Impl:
+    """In layers, 64-bit division is long, and a float remainder is exact only for small quotients."""
+    dtype = node.inputs[0].dtype
+    return node.impl if dtype in (INT64, UINT64) or not is_integer(node.inputs[0]) else None
+
+
+@converter("Div", when=either(lacks_dtype, _on_integer_data))
+def divide(network: Network, node: Node, a: Any, b: Any) -> Any:
+    return tc.divide(network, a, b, impl=_division_impl(node))
+
+
+def _on_floats(node: Node) -> str | None:
+    if node.inputs[0].dtype is None or is_integer(node.inputs[0]) or node.outputs[0].sets_shape:
+        return refusal(node)
+    return refusal(node) or "TensorRT's float Mod rounds its quotient and product"
+
+
+@converter("Mod", when=either(lacks_dtype, _on_integer_data, _on_floats))
+def modulo(network: Network, node: Node, a: Any, b: Any) -> Any:
+    return (tc.fmod if node.attributes["fmod"] else tc.remainder)(network, a, b, impl=_division_impl(node))
+
+
+def _has_integer_base(node: Node) -> str | None:
+    return (lacks_dtype(node) or _on_integer_data(node)) if is_integer(node.inputs[0]) else None
+
+
+@converter("Pow", when=lambda node: is_integer(node.inputs[1]) and _has_integer_base(node))
+def integer_power(network: Network, node: Node, x: Any, exponent: Any) -> Any:
+    """Square and multiply. A negative exponent gives 1 / x^n, truncated."""
+    dtype = node.inputs[0].dtype
+    if (
+        isinstance(exponent, np.ndarray)
+        and exponent.ndim <= len(x.shape)
+        and exponent.size == 1
+        and exponent > 0
+    ):
+        result = x
+        for digit in f"{exponent.item():b}"[1:]:
+            result = tc.multiply(network, result, result)
+            result = tc.multiply(network, result, x) if digit == "1" else result
+        return result
+
+    # From 64 on, only 0, 1 and -1 do not overflow, and for those the lowest bit decides.
+    def has_bit(n: Any, bit: int) -> Any:
+        return tc.not_equal(network, tc.bitwise_and(network, n, 1 << bit), 0)
+
+    is_odd = has_bit(exponent, 0)
+    limited = tc.cast(network, tc.clip(network, exponent, 0, 64), np.int32)
+    one = np.ones((), dtype)
+    result = one
+    for bit in reversed(range(7)):
+        factor = tc.where(network, has_bit(limited, bit) if bit else is_odd, x, one)
+        result = tc.multiply(network, tc.multiply(network, result, result), factor)
+    is_fraction = tc.bitwise_and(
+        network, tc.less(network, exponent, 0), tc.not_equal(network, tc.abs(network, x), 1)
+    )
+    return tc.where(network, is_fraction, 0, result)
+
+
+@onnx_expansion("Pow", when=lambda node: not is_integer(node.inputs[1]) and _has_integer_base(node))
+def integer_to_float_power(graph: Graph, node: Node, x: Tensor, exponent: Tensor) -> Any:
+    """A float power of 3 and 6 may be just under 729, so whole exponents take the exact way."""
+    exponent = graph.cast(exponent, FLOAT32)
+    whole = graph.Floor(graph.Clip(exponent, -(2.0**24), 2.0**24))
+    exact = graph.Pow(x, graph.cast(whole, np.int32))
+    if exponent.is_constant and np.array_equal(exponent.constant, whole.constant):
+        return exact
+    rounded = graph.cast(graph.Pow(graph.cast(x, FLOAT32), exponent), x.dtype)
+    return graph.Where(graph.Equal(whole, exponent), exact, rounded)
+
+
+def _has_other_exponent(node: Node) -> str | None:
+    x, exponent = node.inputs
+    return is_refused(node) if not is_integer(x) and x.elem_type != exponent.elem_type else None
+
+
+@onnx_expansion("Pow", when=_has_other_exponent)
+def float_power(graph: Graph, node: Node, x: Tensor, exponent: Tensor) -> Any:
+    return graph.cast(graph.Pow(graph.cast(x, FLOAT32), graph.cast(exponent, FLOAT32)), x.dtype)

@@ -1,0 +1,68 @@
+"""Casts to and from the dtypes that TensorRT lacks, or has only as quantised types."""
+
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from ... import _ops as tc
+from ..._backend import Network
+from ..._dtypes import ALL, FLOAT32, INT8, INT32, UINT8
+from ..._errors import ConversionError
+from ..expansion import Graph
+from ..nodes import Node
+from ..probe import lacks_dtype, refusal
+from ..rules import onnx_expansion
+from ..tensors import BYTES, MISSING, Tensor, dtype_of
+from ._common import converter, is_integer, is_refused
+
+_FP8, _INT4 = TensorProto.FLOAT8E4M3FN, TensorProto.INT4
+
+
+def _needs_converter(node: Node) -> str | None:
+    x, y = node.inputs[0], node.outputs[0]
+    if not {x.dtype, y.dtype} <= set(ALL):
+        return None
+    reads = x.dtype not in MISSING or (x.dtype in BYTES and x.is_input)
+    reads = reads or (x.dtype == INT8 and x.is_native and not x.is_constant)
+    writes = (
+        y.dtype not in MISSING or y.dtype == INT8 or (y.dtype == UINT8 and y.is_output and not y.consumers)
+    )
+    if not reads or not writes or (x.is_constant and y.dtype in BYTES):
+        return lacks_dtype(node)
+    if y.dtype in BYTES and is_integer(x) and x.dtype != y.dtype:
+        return f"ONNX wraps a cast to {y.dtype} around, and TensorRT may saturate"
+    return None
+
+
+@converter("Cast", when=_needs_converter)
+def cast(network: Network, node: Node, x: Any) -> Any:
+    return tc.cast(network, x, node.outputs[0].dtype)
+
+
+@onnx_expansion("CastLike", when=is_refused)
+def cast_like(graph: Graph, node: Node, x: Tensor, like: Tensor) -> Any:
+    if not like.elem_type:
+        raise ConversionError(f'the dtype of "{like.name}" cannot be inferred')
+    return graph.Cast(x, to=like.elem_type, saturate=None if node.attributes.get("saturate", 1) else 0)
+
+
+@onnx_expansion("Cast", when=lambda node: node.inputs[0].elem_type in (_FP8, _INT4) and is_refused(node))
+def from_quantized(graph: Graph, node: Node, x: Tensor) -> Any:
+    floats = graph.DequantizeLinear(x, np.float32(1))
+    return graph.cast(floats, node.outputs[0].dtype)
+
+
+@onnx_expansion("Cast", when=lambda node: node.outputs[0].elem_type == _FP8 and is_refused(node))
+def to_float8(graph: Graph, node: Node, x: Tensor) -> Any:
+    x = graph.cast(x, FLOAT32)
+    if not node.attributes.get("saturate", 1):
+        x = graph.Where(graph.Greater(graph.Abs(x), 464), np.float32("nan"), x)  # what would round past 448
+    return graph.QuantizeLinear(x, np.float32(1), np.zeros((), dtype_of(_FP8)))
+
+
+@onnx_expansion("Cast", when=lambda node: node.outputs[0].elem_type == _INT4 and refusal(node))
+def to_int4(graph: Graph, node: Node, x: Tensor) -> Any:
+    low_bits = graph.BitwiseAnd(graph.cast(x, INT32), 15)
+    wrapped = graph.Where(graph.Less(low_bits, 8), low_bits, graph.Sub(low_bits, 16))
+    return graph.QuantizeLinear(graph.cast(wrapped, FLOAT32), np.float32(1), np.zeros((), dtype_of(_INT4)))

@@ -1,0 +1,108 @@
+"""Ops that only move elements. They run unchanged on the carriers."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import _ops as tc
+from ..._backend import Network
+from ..._dtypes import FLOAT32, INT64, carrier_of, reinterpret
+from ..._errors import ConversionError
+from ..expansion import Graph
+from ..nodes import Node
+from ..probe import lacks_dtype
+from ..rules import onnx_expansion
+from ..tensors import MISSING, Tensor, elem_type_of
+from ._common import constant_input, converter, either, is_integer, is_refused, lacks_dtype_but_int8
+
+_ALSO_ON_INT8 = ["Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose"]
+_ALSO_ON_INT8 += ["Unsqueeze", "Shape", "Size"]
+_OTHERS = ["CenterCropPad", "DepthToSpace", "Expand", "GatherElements", "GatherND", "ReverseSequence"]
+_OTHERS += ["SpaceToDepth", "Split", "TensorScatter", "Tile", "Trilu", "Where"]
+
+
+def _reads_table(node: Node) -> str | None:
+    return lacks_dtype(node) if node.inputs[0].is_table else None
+
+
+@onnx_expansion(["Gather", "GatherElements", "GatherND"], when=_reads_table)
+def look_up(graph: Graph, node: Node, table: Tensor, indices: Tensor) -> Any:
+    """Only the rows that are picked get widened; the table stays one byte an element."""
+    floats = Tensor(table.name, elem_type_of(FLOAT32), table.shape, stored=graph.body.table_as_floats(table))
+    (picked,) = graph.again(floats, indices)
+    return Tensor(
+        picked.name, table.elem_type, picked.shape, carried=graph.body.from_floats(picked.stored, table)
+    )
+
+
+def _only_overwrites(node: Node) -> str | None:
+    return lacks_dtype(node) if node.attributes.get("reduction", "none") == "none" else None
+
+
+@onnx_expansion(_ALSO_ON_INT8, when=lacks_dtype_but_int8)
+@onnx_expansion(_OTHERS, when=lacks_dtype)
+@onnx_expansion(["ScatterElements", "ScatterND"], when=_only_overwrites)
+@onnx_expansion("NonZero", when=lambda node: is_integer(node.inputs[0]) and lacks_dtype(node))
+def on_carriers(graph: Graph, node: Node, *inputs: Any) -> Any:
+    results = graph.again(*map(graph.to_carrier, inputs))
+    if node.op_type in ("Shape", "Size", "NonZero"):
+        return results
+    dtype = next(tensor.dtype for tensor in node.tensors if tensor.dtype in MISSING)
+    return [graph.from_carrier(result, dtype) for result in results]
+
+
+@onnx_expansion("OneHot", when=lacks_dtype)
+def one_hot(graph: Graph, node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Any:
+    (result,) = graph.again(graph.cast(indices, INT64), graph.cast(depth, INT64), graph.to_carrier(values))
+    return graph.from_carrier(result, values.dtype)
+
+
+@onnx_expansion("ConstantOfShape", when=lacks_dtype)
+def fill(graph: Graph, node: Node, shape: Tensor) -> Any:
+    value = node.attributes["value"]
+    carried = reinterpret(value, carrier_of(value.dtype)).reshape(1)
+    return graph.from_carrier(graph.ConstantOfShape(shape, value=carried), value.dtype)
+
+
+@onnx_expansion("EyeLike", when=is_refused)
+def eye(graph: Graph, node: Node, x: Tensor) -> Any:
+    rows, columns = (graph.Range(0, graph.Squeeze(graph.length(x, axis), [0]), 1) for axis in (0, 1))
+    is_diagonal = graph.Equal(graph.Unsqueeze(graph.Add(rows, node.attributes["k"]), [1]), columns)
+    return graph.cast(is_diagonal, node.outputs[0].dtype)
+
+
+def _crops_and_wraps(node: Node) -> str | None:
+    pads = node.constant(1)
+    if node.attributes["mode"] == "wrap" and (pads is None or (pads < 0).any()):
+        return "with a negative pad, TensorRT wraps around to the part that ONNX crops first"
+    return None
+
+
+@converter("Pad", when=either(is_refused, _crops_and_wraps))
+def pad(network: Network, node: Node, x: Any, pads: Any, value: Any, axes: Any) -> Any:
+    axes = constant_input(node, 3, "axes")
+    count = len(x.shape) if axes is None else axes.size
+    if node.inputs[1].size not in (None, 2 * count):
+        raise ConversionError(f"it has {node.inputs[1].size} pads for {count} axes")
+    if isinstance(pads, np.ndarray):
+        widths = pads.reshape(2, count).T
+    else:
+        layer = network.add_shuffle(pads)
+        layer.reshape_dims, layer.second_transpose = (2, count), (1, 0)
+        widths = layer.get_output(0)
+    mode = node.attributes["mode"]
+    fill = value if mode == "constant" and value is not None and node.inputs[2].size != 0 else 0
+    return tc.pad(network, x, widths, mode, value=fill, axes=None if axes is None else axes.tolist())
+
+
+def _has_fractions(node: Node) -> str | None:
+    if is_integer(node.inputs[0]) or node.inputs[0].dtype is None:
+        return None
+    if all(tensor.is_constant and float(tensor.constant.flat[0]).is_integer() for tensor in node.inputs):
+        return None
+    return "TensorRT gets the length of a float Range wrong unless its bounds are whole constants"
+
+
+@converter("Range", when=either(is_refused, _has_fractions))
+def arange(network: Network, node: Node, start: Any, limit: Any, delta: Any) -> Any:
+    return tc.arange(network, start, limit, delta, node.inputs[0].dtype)

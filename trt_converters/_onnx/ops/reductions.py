@@ -1,0 +1,119 @@
+"""Reductions, scans and matrix products of integers and bools."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, carrier_of, limits_of
+from ..._errors import ConversionError
+from ..expansion import Graph
+from ..nodes import Node
+from ..probe import lacks_dtype, refusal
+from ..rules import onnx_expansion
+from ..tensors import Tensor
+from ._common import constant_input, is_integer, is_refused, is_shape_arithmetic, rank_of
+
+
+def _on_missing_integers(node: Node) -> str | None:
+    return lacks_dtype(node) if is_integer(node.inputs[0]) else None
+
+
+def reduced_axes(node: Node) -> list[int]:
+    """Sorted and not negative, whichever way the opset spells them."""
+    rank, given = rank_of(node.inputs[0]), constant_input(node, 1, "axes")
+    axes = node.attributes.get("axes", []) if given is None else given.ravel().tolist()
+    if not axes and not node.attributes.get("noop_with_empty_axes"):
+        return list(range(rank))
+    return sorted(axis % rank for axis in axes)
+
+
+@onnx_expansion(["ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "TopK"], when=_on_missing_integers)
+def by_order(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
+    """uint32 and uint64 are held by their bits, which are in signed order once the top one is flipped."""
+    dtype, (low, high) = x.dtype, limits_of(x.dtype)
+    top_bit = 2 ** (8 * dtype.itemsize - 1) if dtype.itemsize >= 4 else 0
+    results = graph.again(graph.to_carrier(graph.Add(x, top_bit) if top_bit else x), *others)
+    if node.op_type.startswith("Arg"):
+        return results
+    if top_bit:
+        return graph.Add(graph.from_carrier(results[0], dtype), top_bit), *results[1:]
+    values = results[0] if x.size else graph.Clip(results[0], low, high)  # of nothing, the carrier's limit
+    return graph.from_carrier(values, dtype), *results[1:]
+
+
+def _on_bools(node: Node) -> str | None:
+    return f"TensorRT has no {node.op_type} of bool" if node.inputs[0].dtype is BOOL else None
+
+
+@onnx_expansion(["ReduceMax", "ReduceMin"], when=_on_bools)
+def any_or_all(graph: Graph, node: Node, x: Tensor, *axes: Any) -> Any:
+    return graph.Greater(graph.again(graph.cast(x, INT32), *axes)[0], 0)
+
+
+@onnx_expansion(["ReduceSum", "ReduceProd", "ReduceSumSquare", "CumSum", "Einsum"], when=_on_missing_integers)
+def wrapping(graph: Graph, node: Node, *inputs: Any) -> Any:
+    """Sums and products that wrap around agree, in their low bits, with the same in a wider type."""
+    return graph.cast(graph.again(*map(graph.to_carrier, inputs))[0], inputs[0].dtype)
+
+
+@onnx_expansion("ReduceL1", when=_on_missing_integers)
+def sum_of_magnitudes(graph: Graph, node: Node, x: Tensor, *_: Any) -> Any:
+    return _sum(graph, node, graph.Abs(x))
+
+
+def _sum(graph: Graph, node: Node, x: Tensor) -> Any:
+    axes = reduced_axes(node)
+    return graph.ReduceSum(x, axes, keepdims=node.attributes["keepdims"]) if axes else x
+
+
+def _divides_integers(node: Node) -> str | None:
+    if is_integer(node.inputs[0]) and not is_shape_arithmetic(node):
+        return lacks_dtype(node) or "TensorRT may divide integers in float32, which is wrong above 2^24"
+    return _on_missing_integers(node)
+
+
+@onnx_expansion("ReduceMean", when=_divides_integers)
+def mean(graph: Graph, node: Node, x: Tensor, *_: Any) -> Any:
+    wide = UINT64 if x.dtype == UINT64 else INT64
+    count = graph.ReduceProd(graph.Gather(graph.Shape(x), reduced_axes(node)), keepdims=0)
+    return graph.cast(graph.Div(_sum(graph, node, graph.cast(x, wide)), graph.cast(count, wide)), x.dtype)
+
+
+def _picks_small_integers(node: Node) -> str | None:
+    x = node.inputs[0]
+    only_picks = node.op_type == "MaxPool" or node.attributes["mode"] == "nearest"
+    return is_refused(node) if only_picks and is_integer(x) and x.dtype.itemsize <= 2 else None
+
+
+@onnx_expansion(["MaxPool", "Resize"], when=_picks_small_integers)
+def through_floats(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
+    """float32 holds every integer of 16 bits."""
+    values, *rest = graph.again(graph.cast(x, FLOAT32), *others)
+    return graph.from_carrier(graph.cast(values, carrier_of(x.dtype)), x.dtype), *rest
+
+
+@onnx_expansion("MatMul", when=lambda node: is_integer(node.inputs[0]) and is_refused(node))
+def integer_matmul(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Any:
+    """Products and a sum, which TensorRT fuses; its matrix multiply takes only floats."""
+    if rank_of(b) == 1:
+        return graph.ReduceSum(graph.Mul(a, b), [-1], keepdims=0)
+    columns = b if rank_of(a) == 1 else graph.Unsqueeze(b, [-3])
+    return graph.ReduceSum(graph.Mul(graph.Unsqueeze(a, [-1]), columns), [-2], keepdims=0)
+
+
+@onnx_expansion("MatMul", when=lambda node: node.inputs[0].rank == 1 and refusal(node))
+def vector_matmul(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Any:
+    return graph.Squeeze(graph.MatMul(graph.Unsqueeze(a, [0]), b), [-2 if rank_of(b) > 1 else 0])
+
+
+@onnx_expansion("Gemm", when=lambda node: is_integer(node.inputs[0]) and is_refused(node))
+def integer_gemm(graph: Graph, node: Node, a: Tensor, b: Tensor, c: Any) -> Any:
+    def scaled(x: Tensor, name: str) -> Any:
+        factor = node.attributes[name]
+        if not factor.is_integer():
+            raise ConversionError(f"its {name} of {factor} is not a whole number")
+        return x if factor == 1 else graph.Mul(x, np.array(int(factor)).astype(x.dtype))
+
+    a, b = (graph.Transpose(x) if node.attributes[flag] else x for x, flag in ((a, "transA"), (b, "transB")))
+    product = scaled(graph.MatMul(a, b), "alpha")
+    return product if c is None else graph.Add(product, scaled(c, "beta"))

@@ -1,0 +1,114 @@
+"""Asking the installed TensorRT whether it takes a node, by giving it a model of that node alone."""
+
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+
+from .._backend import Network, is_rtx
+from .._dtypes import UINT8
+from .._log import listen
+from .inference import with_plain_names
+from .nodes import Node
+from .parse import ParseError, has_importer, has_plugin, parse, tidy
+from .tensors import BYTES, MISSING, Tensor
+
+_KNOWN_TYPES = {"BOOL", "INT4", "INT8", "UINT8", "INT32", "INT64", "FLOAT16", "BFLOAT16", "FLOAT"}
+_KNOWN_TYPES |= {"FLOAT8E4M3FN", "FLOAT4E2M1", "FLOAT8E8M0", "UNDEFINED"}
+_QUANTIZED_TYPES = {"INT4", "FLOAT8E4M3FN", "FLOAT4E2M1", "FLOAT8E8M0"}
+
+# The parser passes these, and only the builder says whether it has a kernel.
+_LEFT_TO_THE_BUILDER = {"Attention", "NonMaxSuppression"}
+
+
+def lacks_dtype(node: Node) -> str | None:
+    """A reason, if an input or output has a dtype that TensorRT does not compute in."""
+    dtype = next((tensor.dtype for tensor in node.tensors if tensor.dtype in MISSING), None)
+    if dtype is None:
+        return None
+    if dtype == UINT8:
+        return "TensorRT takes uint8 only in a cast at the edge of a network"
+    return "TensorRT takes int8 only as a quantised type" if dtype in BYTES else f"TensorRT has no {dtype}"
+
+
+def is_unknown(node: Node) -> bool:
+    """Whether TensorRT has nothing at all for this op."""
+    return not has_importer(node.op_type) and (is_rtx() or not has_plugin(node.op_type))
+
+
+def needs_builder(node: Node) -> bool:
+    is_cast = node.op_type in ("Cast", "CastLike")
+    return node.op_type in _LEFT_TO_THE_BUILDER or (is_cast and bool(_type_names(node) & _QUANTIZED_TYPES))
+
+
+def refusal(node: Node, fold_inputs: bool = False) -> str | None:
+    """Why TensorRT refuses the node, or None. With `fold_inputs`, computed constants count as weights."""
+    if is_unknown(node):
+        if node.schema is None:
+            where = f'domain "{node.domain}"' if node.domain else f"opset {node.opset}"
+            return f"unknown op in {where}; give it a converter with trt_converters.onnx_converter"
+        return f"TensorRT has no {node.op_type}"
+    if lacking := _type_names(node) - _KNOWN_TYPES:
+        return f"TensorRT has no {min(lacking).lower()}"
+    inputs = [tensor for tensor in node.inputs if tensor is not None]
+    if any(tensor.shape is None or not tensor.elem_type for tensor in inputs):
+        return None
+    weights = {tensor for tensor in inputs if tensor.is_constant and (fold_inputs or not tensor.is_computed)}
+    # Most ops take a large constant as they take an input, which spares reading it.
+    small = {tensor for tensor in weights if tensor.is_small}
+    reason = _ask(node, small)
+    return _ask(node, weights, remember=False) if reason and small != weights else reason
+
+
+def _type_names(node: Node) -> set[str]:
+    known = TensorProto.DataType.values()
+    return {
+        TensorProto.DataType.Name(tensor.elem_type)
+        if tensor.elem_type in known
+        else f"type {tensor.elem_type}"
+        for tensor in node.tensors
+    }
+
+
+def _ask(node: Node, weights: set[Tensor], remember: bool = True) -> str | None:
+    proto = with_plain_names(node)
+    graph = GraphProto(name="probe", node=[proto])
+    for name, tensor in zip(proto.input, node.inputs, strict=True):
+        if tensor in weights:
+            graph.initializer.append(numpy_helper.from_array(tensor.constant, name))
+        elif name:
+            graph.input.append(helper.make_value_info(name, tensor.type_proto()))
+    for name, tensor in zip(proto.output, node.outputs, strict=True):
+        if name and tensor.elem_type:
+            graph.output.append(helper.make_tensor_value_info(name, tensor.elem_type, None))
+    opsets = {"": node.settings.opset, node.domain: node.opset}
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()])
+    if not remember:
+        return _try(model, needs_builder(node))
+    answers, key = node.settings.refusals, model.SerializeToString()
+    if key not in answers:
+        answers[key] = _try(model, needs_builder(node))
+    return answers[key]
+
+
+def _try(model: ModelProto, build: bool) -> str | None:
+    try:
+        network = parse(model)
+    except ParseError as error:
+        return error.refusals[0].message.replace("node_of_out0: ", "")
+    return _try_building(network) if build else None
+
+
+def _try_building(network: Network) -> str | None:
+    config = network.builder.create_builder_config()
+    profile = network.builder.create_optimization_profile()
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        if tensor.is_shape_tensor:
+            return None
+        profile.set_shape(
+            tensor.name, *([n if n >= 0 else size for n in tensor.shape] for size in (1, 8, 64))
+        )
+    config.add_optimization_profile(profile)
+    with listen() as messages:
+        if network.builder.build_serialized_network(network, config) is not None:
+            return None
+    return (
+        "the builder refuses it: " + tidy(messages.errors[0] if messages.errors else "no reason given")[:200]
+    )
