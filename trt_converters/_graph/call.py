@@ -49,11 +49,13 @@ class Call:
         with listen() as log:
             try:
                 return tuple(tensor.shape)
-            except ValueError:  # an invalid shape has length -1
+            except (ValueError, RuntimeError):  # which one depends on the version
                 raise self.refusal(log.errors or [f'"{tensor.name}" has no valid shape']) from None
 
     def refusal(self, errors: list[str]) -> ConversionError:
-        cause = " ".join(errors) or "the cause is in the builder's log. Is a tensor from another network?"
+        cause = (
+            errors[0] if errors else "the cause is in the builder's log. Is a tensor from another network?"
+        )
         return self.error(f"TensorRT refused a layer: {cause}")
 
     def constant(self, array: Array) -> ITensor:

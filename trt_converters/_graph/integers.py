@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from .._dtypes import FLOAT32, INT32, UINT32, UINT64, DType, limits_of, width_of
-from .expr import Expr, floor, look_up, smaller, where
+from .expr import Expr, floor, larger, look_up, smaller, where
 
 _FLOAT32_BITS = 24
 
@@ -122,7 +122,7 @@ def _divmod_magnitudes(n: Expr, divisor_less_one: Expr, bits: int) -> tuple[Expr
 
 def _divmod_signed(a: Expr, b: Expr, bits: int) -> tuple[Expr, Expr]:
     negative = a < 0
-    divisor_less_one = where(b < 0, ~b, b - 1)
+    divisor_less_one = where(b < 0, ~b, larger(b, 1) - 1)
     # |MIN| does not fit, so a negative a is divided as |a| - 1, and the 1 is put back.
     quotient, rest = _divmod_magnitudes(where(negative, ~a, a), divisor_less_one, bits)
     carry = negative & rest.equals(divisor_less_one)
@@ -132,10 +132,10 @@ def _divmod_signed(a: Expr, b: Expr, bits: int) -> tuple[Expr, Expr]:
 
 def _divmod_unsigned(dtype: DType, a: Expr, b: Expr) -> tuple[Expr, Expr]:
     bits = magnitude_bits(dtype)
+    divisor_less_one = larger(b, 1) - 1
     if is_narrow(dtype):
-        return _divmod_magnitudes(a, b - 1, bits)
+        return _divmod_magnitudes(a, divisor_less_one, bits)
     # A set top bit stands for MAX + 1, which is divided on its own.
-    divisor_less_one = where(b < 0, 0, b - 1)
     quotient, rest = _divmod_magnitudes(without_sign_bit(a), divisor_less_one, bits)
     top_quotient, top_rest = _divmod_magnitudes(a.like(limits_of(a.dtype)[1]), divisor_less_one, bits)
     room = divisor_less_one - top_rest
@@ -151,15 +151,13 @@ def divmod_truncated(dtype: DType, a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """Both are 0 where b is."""
     if dtype.kind == "u" and (by_shift := _divmod_power_of_two(dtype, a, b)):
         return by_shift
-    zero = b.equals(0)
-    b = where(zero, 1, b)
     if dtype.kind == "u":
         quotient, rest = _divmod_unsigned(dtype, a, b)
     else:
         quotient, rest = _divmod_signed(a, b, magnitude_bits(dtype))
         if is_narrow(dtype):
             quotient = as_signed(quotient, width_of(dtype))  # MIN / -1
-    return where(zero, 0, quotient), rest
+    return where(b.equals(0), 0, quotient), rest  # 0 was divided by as 1
 
 
 def divmod_floored(dtype: DType, a: Expr, b: Expr) -> tuple[Expr, Expr]:

@@ -1,10 +1,13 @@
 """TensorRT's quantize and dequantize layers with a scale of 1: the only way to its fp8 and int8 kernels."""
 
 from .._dtypes import FLOAT8, FLOAT32, INT8, DType, to_trt
+from . import shapes
 from .expr import Expr
 
 
 def _rescale(x: Expr, method: str, dtype: DType) -> Expr:
+    if x.rank == 0:  # these layers need an axis
+        return shapes.reshape(_rescale(x.with_rank(1), method, dtype), [])
     inputs = [x, Expr.constant(x.call, 1, FLOAT32)]
     return Expr(x.call, dtype, x.shape, lambda n, x, one: getattr(n, method)(x, one, to_trt(dtype)), inputs)
 

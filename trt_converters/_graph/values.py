@@ -98,12 +98,15 @@ def dtype_of(call: Call, operand: Operand) -> DType | None:
     )
 
 
+def label(operand: Operand) -> str:
+    """What an error calls the operand. The carrier of an input goes by the input's name."""
+    tensor = operand.tensor if isinstance(operand, Value) else operand
+    return f'"{tensor.name.partition(":add_input_")[0]}"' if isinstance(tensor, trt.ITensor) else "a constant"
+
+
 def describe(operand: Operand) -> str:
-    if isinstance(operand, Value):
-        return f'"{operand.tensor.name}" is {operand.dtype}'
-    if isinstance(operand, trt.ITensor):
-        return f'"{operand.name}" is {from_trt(operand.dtype)}'
-    return f"a constant is {np.asarray(operand).dtype}"
+    dtype = operand.dtype if hasattr(operand, "dtype") else np.asarray(operand).dtype
+    return f"{label(operand)} is {as_dtype(dtype)}"
 
 
 def common_dtype(call: Call, *operands: Operand) -> DType:

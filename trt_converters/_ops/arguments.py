@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from .._dtypes import INT64, INTEGERS, DType, as_dtype
+from .._dtypes import INT32, INT64, INTEGERS, DType, as_dtype, edge_of
 from .._errors import DTypeError
 from .._graph import casts, shapes
 from .._graph.call import Call
@@ -30,7 +30,18 @@ def integer_argument(call: Call, operand: Operand, what: str) -> Expr:
     dtype = INT64 if dtype is None else dtype
     if dtype not in INTEGERS:
         raise call.error(f"{what} must be of an integer dtype, but {describe(operand)}.", DTypeError)
-    return casts.cast(read(call, operand, dtype, wrapping=True), dtype, INT64)
+    values = read(call, operand, dtype, wrapping=True)
+    return (
+        casts.cast(values, dtype, INT64)
+        if is_host_readable(call, operand)
+        else shapes.measured_on_device(values)
+    )
+
+
+def is_host_readable(call: Call, operand: Operand) -> bool:
+    """Whether TensorRT can compute a length from this on the host, as it does from int32 and int64."""
+    dtype = dtype_of(call, operand)
+    return dtype is None or edge_of(dtype) in (INT32, INT64)
 
 
 def single(call: Call, x: Expr, what: str) -> Expr:

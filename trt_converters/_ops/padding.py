@@ -11,7 +11,7 @@ from .._graph import shapes
 from .._graph.call import Call
 from .._graph.expr import Expr
 from .._graph.padding import Padding, lower_pad
-from .._graph.values import Operand, Result, Value, common_dtype, read, write
+from .._graph.values import Operand, Result, common_dtype, label, read, write
 from .._plugins import layers as kernel_layers
 from .arguments import axis_argument, integer_argument, single
 from .registry import Impl, converter, wants_kernel
@@ -60,8 +60,7 @@ def pad(
     paddings = [Padding(length, zero, zero, zero) for length in shapes.lengths_of(data)]
     for axis, (before, after), gap in zip(stored_axes, pairs, gaps, strict=True):
         paddings[axis] = Padding(paddings[axis].length, before, after, gap)
-        source = getattr(x.tensor if isinstance(x, Value) else x, "name", "x")
-        _check(call, paddings[axis], mode, f'axis {axis} of "{source}", which has shape {data.shape}')
+        _check(call, paddings[axis], mode, f"axis {axis} of {label(x)}, which has shape {data.shape}")
 
     if all(padding.is_nothing for padding in paddings):
         return write(data, dtype)

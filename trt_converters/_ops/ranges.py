@@ -13,7 +13,7 @@ from .._graph.call import Call
 from .._graph.expr import Expr, floor, is_inf, larger, where
 from .._graph.values import Operand, Result, describe, dtype_of, read, write
 from .._plugins import layers as kernel_layers
-from .arguments import dtype_argument, integer_argument, single
+from .arguments import dtype_argument, integer_argument, is_host_readable, single
 from .registry import Impl, check_dtype, converter, wants_kernel
 
 __all__ = ["arange", "linspace"]
@@ -85,7 +85,11 @@ def arange(
         raise call.error("step is 0.")
 
     if whole:
-        length = _checked_length(_integer_length(dtype, first, last, stride))
+        ends = [_ordered_int64(dtype, x) for x in (first, last)]
+        for index, operand in enumerate((start, stop)):
+            if not is_host_readable(call, operand):  # then it is of 8 bits or a float, so float32 holds it
+                ends[index] = shapes.measured_on_device(ends[index])
+        length = _checked_length(_integer_length(ends[0], ends[1], stride))
     elif dtype != FLOAT64:
         length = _checked_length(_float_length(*(x.to(FLOAT32) for x in (first, last, stride))))
     elif all(x.array is not None for x in (first, last, stride)):
@@ -148,6 +152,11 @@ def _constant_iota(length: Expr) -> Expr:
     return length.like(np.arange(length.scalar))
 
 
+def _ordered_int64(dtype: DType, x: Expr) -> Expr:
+    """int64 values with the same order and differences."""
+    return integers.flip_sign_bit(x) if dtype == UINT64 else casts.cast(x, dtype, INT64)
+
+
 def _narrowed(x: Expr, dtype: DType) -> Expr:
     """From int64 values that the dtype holds."""
     return integers.as_signed(x, 32).to(INT32) if dtype == UINT32 else x.to(carrier_of(dtype))
@@ -169,9 +178,7 @@ def _spaced_floats(first: Expr, last: Expr, length: Expr, index: Expr) -> Expr:
 def _spaced_integers(dtype: DType, first: Expr, last: Expr, length: Expr) -> Expr:
     """(first * (gaps - i) + last * i) / gaps. The ends are divided first, so that no product overflows."""
     index, gaps = shapes.iota(length), larger(length - 1, 1)
-    ends = [
-        integers.flip_sign_bit(x) if dtype == UINT64 else casts.cast(x, dtype, INT64) for x in (first, last)
-    ]
+    ends = [_ordered_int64(dtype, x) for x in (first, last)]
     (first_whole, first_rest), (last_whole, last_rest) = (
         integers.divmod_truncated(INT64, x, gaps) for x in ends
     )
@@ -182,14 +189,11 @@ def _spaced_integers(dtype: DType, first: Expr, last: Expr, length: Expr) -> Exp
     return _narrowed(floored + ((floored < 0) & (rest > 0)).to(INT64), dtype)
 
 
-def _integer_length(dtype: DType, first: Expr, last: Expr, stride: Expr) -> Expr:
-    ends = [
-        integers.flip_sign_bit(x) if dtype == UINT64 else casts.cast(x, dtype, INT64) for x in (first, last)
-    ]
-    if None not in (known := [x.scalar for x in (*ends, stride)]):  # Python's ints can't overflow
+def _integer_length(first: Expr, last: Expr, stride: Expr) -> Expr:
+    if None not in (known := [x.scalar for x in (first, last, stride)]):  # Python's ints can't overflow
         return Expr.constant(stride.call, min(max(-((known[0] - known[1]) // known[2]), 0), 2**63 - 1), INT64)
     # The ends are divided one by one, since their difference may overflow.
-    low, high = where(stride < 0, ~ends[0], ends[0]), where(stride < 0, ~ends[1], ends[1])
+    low, high = where(stride < 0, ~first, first), where(stride < 0, ~last, last)
     size = larger(abs(stride), 1)
     low_whole, low_rest = integers.divmod_floored(INT64, low, size)
     high_whole, high_rest = integers.divmod_floored(INT64, high, size)
@@ -199,5 +203,6 @@ def _integer_length(dtype: DType, first: Expr, last: Expr, stride: Expr) -> Expr
 
 def _float_length(first: Expr, last: Expr, stride: Expr) -> Expr:
     count = -floor(-floats.divide(last - first, stride))
-    length = floats.saturate(count, 0, 2.0**62, nan=0).to(INT64)
-    return shapes.measured_on_device(where(abs(count) < np.inf, length, -1))
+    return shapes.measured_on_device(
+        where(abs(count) < np.inf, floats.saturate(count, 0, 2.0**62, nan=0), -1)
+    )

@@ -36,7 +36,7 @@ def _check_edge_name(call: Call, name: str) -> None:
 
 def add_input(network: Network, name: str, dtype: Any, shape: Sequence[int | None]) -> Result:
     """Add an input of any dtype. -1 or None in the shape is a length that is given at run time."""
-    call = Call(network, "add_input")
+    call = Call(network, "add_input", name)
     _check_edge_name(call, name)
     dtype = dtype_argument(call, dtype)
     try:
