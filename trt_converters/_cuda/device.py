@@ -1,15 +1,25 @@
-"""Whether there is a GPU to run on."""
+"""The CUDA driver: whether there is a GPU, and each GPU's primary context."""
 
+import contextlib
 import functools
 import importlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from .._errors import ConversionError, ExecutionError, UnavailableError
+
+
+@functools.cache
+def driver() -> Any:
+    return importlib.import_module("cuda.bindings.driver")
 
 
 @functools.cache
 def driver_problem() -> str | None:
     """Why the CUDA driver offers no GPU, or None if it does."""
     try:
-        driver = importlib.import_module("cuda.bindings.driver")
-        (status,) = driver.cuInit(0)
+        (status,) = driver().cuInit(0)
     except ImportError as error:
         return f"cuda-bindings cannot be imported ({error}); run `pip install cuda-bindings`"
     except (RuntimeError, OSError):
@@ -30,3 +40,123 @@ def unavailable_reason() -> str | None:
     except ImportError as error:
         return f"pycuda cannot be imported ({error}); run `pip install pycuda`"
     return None
+
+
+@functools.cache
+def pycuda() -> Any:
+    if reason := unavailable_reason():
+        raise UnavailableError(f"This needs a GPU and pycuda, but {reason}.")
+    module = importlib.import_module("pycuda.driver")
+    module.init()
+    return module
+
+
+def failure(name: str, status: Any) -> ExecutionError:
+    return ExecutionError(f"{name} failed with {status.name}.")
+
+
+def call(name: str, *arguments: Any) -> Any:
+    """Call the driver, and return its result if it has one."""
+    status, *results = getattr(driver(), name)(*arguments)
+    if status:
+        raise failure(name, status)
+    return results[0] if results else None
+
+
+class Device:
+    """One GPU. Its primary context, which TensorRT, PyTorch and CuPy also use, is never released."""
+
+    def __init__(self, ordinal: int) -> None:
+        count = call("cuDeviceGetCount")
+        if not 0 <= ordinal < count:
+            raise UnavailableError(f"There is no GPU {ordinal}: the driver offers {count}.")
+        self.ordinal = ordinal
+        handle = call("cuDeviceGet", ordinal)
+        major, minor, self.multiprocessors = (
+            call("cuDeviceGetAttribute", driver().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], handle)
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+        )
+        self.arch = f"sm_{major}{minor}"
+        self.context = call("cuDevicePrimaryCtxRetain", handle)
+        _ordinals[int(self.context)] = ordinal
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        call("cuCtxPushCurrent", self.context)
+        try:
+            yield
+        finally:
+            call("cuCtxPopCurrent")
+
+    @functools.cached_property
+    def pycuda_context(self) -> Any:
+        return pycuda().Device(self.ordinal).retain_primary_context()
+
+    @contextlib.contextmanager
+    def current_in_pycuda(self) -> Iterator[None]:
+        """pycuda keeps a stack of its own, and aborts at exit if a context is left on it."""
+        self.pycuda_context.push()
+        try:
+            yield
+        finally:
+            self.pycuda_context.pop()
+
+    @functools.cached_property
+    def scratch_pool(self) -> Any:
+        """For stream-ordered workspaces. The default pool would return its memory at every synchronisation."""
+        api = driver()
+        properties = api.CUmemPoolProps()
+        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.ordinal
+        with self.current():
+            pool = call("cuMemPoolCreate", properties)
+            threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+            call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(2**64 - 1))
+        return pool
+
+
+_devices: dict[int, Device] = {}
+_ordinals: dict[int, int] = {}  # by primary context
+_lock = threading.Lock()
+
+
+def _require_driver() -> None:
+    if problem := driver_problem():
+        raise UnavailableError(f"This needs a GPU, but {problem}.")
+
+
+def get(ordinal: int | None = None) -> Device:
+    """Without an ordinal: the GPU of this thread's current context, else the first."""
+    _require_driver()
+    if ordinal is None:
+        ordinal = int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else 0
+    with _lock:
+        if ordinal not in _devices:
+            _devices[ordinal] = Device(ordinal)
+        return _devices[ordinal]
+
+
+@functools.cache
+def _context_query() -> Any:
+    _require_driver()
+    return driver().cuPointerGetAttribute, driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
+
+
+def ordinal_of(address: int) -> int:
+    """The GPU that holds an allocation, for arrays that do not say."""
+    query, attribute = _context_query()
+    status, context = query(attribute, address)
+    if status:
+        raise ConversionError(f"the address {address:#x} is not device memory ({status.name})")
+    ordinal = _ordinals.get(int(context))
+    if ordinal is not None:
+        return ordinal
+    attribute = driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    owner = get(int(call("cuPointerGetAttribute", attribute, address)))
+    if int(context) not in (0, int(owner.context)):  # memory from a pool has no context
+        raise ConversionError(
+            "it belongs to a context other than the GPU's primary one. "
+            "Import pycuda.autoprimaryctx in place of pycuda.autoinit"
+        )
+    return owner.ordinal

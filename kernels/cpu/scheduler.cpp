@@ -1,0 +1,131 @@
+// Runs a grid on the CPU: a block at a time, its threads in turn. A thread that has to wait keeps its fiber
+// and the next thread starts on a new one, so a kernel without barriers runs as a plain loop.
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include "cuda_on_cpu.h"
+
+namespace cuda_on_cpu {
+
+Coordinates threadIdx, blockIdx, blockDim, gridDim;
+
+namespace {
+
+constexpr unsigned MAX_THREADS = 1024;
+constexpr unsigned long STACK_BYTES = 256 * 1024;
+
+struct Barrier {
+  unsigned members, arrived, round;
+
+  void open_if_full() {
+    if (arrived >= members) arrived = 0, ++round;
+  }
+  void leave() { --members, open_if_full(); }
+};
+
+struct Fiber {
+  ucontext_t context;
+  void* stack;
+  const Barrier* waits_at;  // null once it has finished
+  unsigned round;
+};
+
+Fiber fibers[MAX_THREADS], *running;
+ucontext_t scheduler;
+Barrier block_barrier, warp_barriers[MAX_THREADS / 32];
+unsigned long long offered[2][MAX_THREADS];  // by round, so that a fast lane cannot overwrite an unread value
+unsigned thread, started, threads;
+void (*kernel)(const char*);
+const char* arguments;
+
+Coordinates coordinates_of(unsigned long index, Coordinates size) {
+  return {unsigned(index % size.x), unsigned(index / size.x % size.y), unsigned(index / size.x / size.y)};
+}
+
+void become(unsigned index) { thread = index, threadIdx = coordinates_of(index, blockDim); }
+
+void wait_at(Barrier& barrier) {
+  const unsigned self = thread, round = barrier.round;
+  ++barrier.arrived;
+  barrier.open_if_full();
+  if (barrier.round != round) return;
+  running->waits_at = &barrier, running->round = round;
+  swapcontext(&running->context, &scheduler);
+  become(self);
+}
+
+void run_threads() {
+  while (started < threads) {
+    become(started++);
+    kernel(arguments);
+    block_barrier.leave();
+    warp_barriers[thread / 32].leave();
+  }
+}
+
+void resume(Fiber& fiber) {
+  running = &fiber, fiber.waits_at = nullptr;
+  swapcontext(&scheduler, &fiber.context);
+}
+
+enum Status { DONE, DEADLOCK, NO_MEMORY };
+
+Status start(Fiber& fiber) {
+  if (!fiber.stack) {
+    void* stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (stack == MAP_FAILED) return NO_MEMORY;
+    fiber.stack = stack;
+    getcontext(&fiber.context);
+  }
+  fiber.context.uc_stack = {fiber.stack, 0, STACK_BYTES};
+  fiber.context.uc_link = &scheduler;
+  makecontext(&fiber.context, run_threads, 0);
+  resume(fiber);
+  return DONE;
+}
+
+Status run_block() {
+  block_barrier = {threads, 0, 0};
+  for (unsigned first = 0; first < threads; first += 32)
+    warp_barriers[first / 32] = {threads - first < 32 ? threads - first : 32, 0, 0};
+  unsigned used = 0;
+  for (started = 0; started < threads;) {
+    if (const Status status = start(fibers[used++])) return status;
+  }
+  while (block_barrier.members) {
+    bool moved = false;
+    for (Fiber* fiber = fibers; fiber < fibers + used; ++fiber) {
+      if (fiber->waits_at && fiber->waits_at->round != fiber->round) resume(*fiber), moved = true;
+    }
+    if (!moved) return DEADLOCK;
+  }
+  return DONE;
+}
+
+}  // namespace
+
+void sync_block() { wait_at(block_barrier); }
+
+unsigned lane() { return thread % 32; }
+
+unsigned long long exchange(unsigned long long value, unsigned source) {
+  Barrier& barrier = warp_barriers[thread / 32];
+  unsigned long long* values = offered[barrier.round % 2] + thread / 32 * 32;
+  values[lane()] = value;
+  wait_at(barrier);
+  return source < 32 ? values[source] : value;
+}
+
+// Runs the blocks from `first` up to `end`, counted along x first. Returns a Status.
+extern "C" EXPORTED int cuda_on_cpu_run(
+    void (*entry)(const char*), const char* buffer, const Coordinates* shape, unsigned long first, unsigned long end) {
+  kernel = entry, arguments = buffer, gridDim = shape[0], blockDim = shape[1];
+  threads = blockDim.x * blockDim.y * blockDim.z;
+  for (unsigned long block = first; block < end; ++block) {
+    blockIdx = coordinates_of(block, gridDim);
+    if (const Status status = run_block()) return status;
+  }
+  return DONE;
+}
+
+}  // namespace cuda_on_cpu

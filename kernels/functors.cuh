@@ -1,0 +1,121 @@
+// What each elementwise op does to one element. float16 and bfloat16 arrive as float32.
+#pragma once
+
+#include "numbers.cuh"
+
+#define FUNCTOR(Name, Result, parameters, ...) \
+  struct Name { template <class T> DEVICE Result operator() parameters const { return Result(__VA_ARGS__); } }
+#define UNARY(Name, ...) FUNCTOR(Name, T, (T a), __VA_ARGS__)
+#define BINARY(Name, ...) FUNCTOR(Name, T, (T a, T b), __VA_ARGS__)
+#define COMPARISON(Name, ...) FUNCTOR(Name, u8, (T a, T b), __VA_ARGS__)
+
+template <class T> DEVICE T negated(T a) {
+  if constexpr (is_float<T>) return -a;
+  else return T(0 - Wrapping<T>(a));
+}
+
+template <class T> DEVICE T absolute(T a) {
+  if constexpr (is_float<T>) return magnitude(a);
+  else return a < 0 ? negated(a) : a;
+}
+
+// NaN wins, and -0 is less than +0: equal floats differ at most in the sign bit.
+template <class T> DEVICE T larger(T a, T b) {
+  if (is_float<T> && a == b) return bit_cast<T>(Bits<T>(bit_cast<Bits<T>>(a) & bit_cast<Bits<T>>(b)));
+  return a > b || is_nan(a) ? a : b;
+}
+
+template <class T> DEVICE T smaller(T a, T b) {
+  if (is_float<T> && a == b) return bit_cast<T>(Bits<T>(bit_cast<Bits<T>>(a) | bit_cast<Bits<T>>(b)));
+  return a < b || is_nan(a) ? a : b;
+}
+
+template <class T> DEVICE T truncated_quotient(T a, T b) {
+  if constexpr (is_float<T>) return a / b;
+  else return b == 0 ? T(0) : is_signed<T> && b == T(-1) ? negated(a) : T(a / b);
+}
+
+DEVICE f32 truncated_remainder(f32 a, f32 b) { return fmodf(a, b); }
+DEVICE f64 truncated_remainder(f64 a, f64 b) { return fmod(a, b); }
+template <class T> DEVICE T truncated_remainder(T a, T b) {
+  return b == 0 || (is_signed<T> && b == T(-1)) ? T(0) : T(a % b);
+}
+
+// Whether truncation, which left this remainder, rounded the quotient up.
+template <class T> DEVICE bool rounded_up(T rest, T b) { return rest != 0 && (rest < 0) != (b < 0); }
+
+template <class T> DEVICE T floored_remainder(T a, T b) {
+  const T rest = truncated_remainder(a, b);
+  if constexpr (is_float<T>) {
+    if (rest == 0) return with_sign(T(0), b);
+  }
+  return rounded_up(rest, b) ? T(rest + b) : rest;
+}
+
+DEVICE f32 floored(f32 x) { return floorf(x); }
+DEVICE f64 floored(f64 x) { return floor(x); }
+
+template <class T> DEVICE T floored_quotient(T a, T b) {
+  const T rest = truncated_remainder(a, b);
+  if constexpr (is_float<T>) {  // numpy's steps, for numpy's roundings
+    const T near = (a - rest) / b - T(rounded_up(rest, b));
+    if (b == 0 || near == 0) {
+      const T plain = a / b;
+      return b == 0 ? plain : with_sign(T(0), plain);
+    }
+    const T whole = floored(near);
+    return near - whole > T(0.5) ? whole + 1 : whole;
+  } else {
+    return T(truncated_quotient(a, b) - rounded_up(rest, b));
+  }
+}
+
+template <class T> constexpr int width = 8 * sizeof(T);
+template <class T> DEVICE bool shifts_out(T count) { return Bits<T>(count) >= width<T>; }
+
+BINARY(Add, Wrapping<T>(a) + Wrapping<T>(b));
+BINARY(Subtract, Wrapping<T>(a) - Wrapping<T>(b));
+BINARY(Multiply, Wrapping<T>(a) * Wrapping<T>(b));
+BINARY(Divide, truncated_quotient(a, b));
+BINARY(FloorDivide, floored_quotient(a, b));
+BINARY(Remainder, floored_remainder(a, b));
+BINARY(Fmod, truncated_remainder(a, b));
+BINARY(Maximum, larger(a, b));
+BINARY(Minimum, smaller(a, b));
+UNARY(Negative, negated(a));
+UNARY(Abs, absolute(a));
+FUNCTOR(Clip, T, (T x, T low, T high), smaller(larger(x, low), high));
+FUNCTOR(Where, T, (u8 condition, T a, T b), condition ? a : b);
+
+COMPARISON(Equal, a == b);
+COMPARISON(NotEqual, a != b);
+COMPARISON(Less, a < b);
+COMPARISON(LessEqual, a <= b);
+COMPARISON(Greater, a > b);
+COMPARISON(GreaterEqual, a >= b);
+FUNCTOR(IsNonzero, u8, (T a), a != 0);
+UNARY(IsZero, a == 0);
+
+BINARY(BitwiseAnd, a & b);
+BINARY(BitwiseOr, a | b);
+BINARY(BitwiseXor, a ^ b);
+UNARY(BitwiseNot, ~a);
+BINARY(LeftShift, shifts_out(b) ? 0 : Wrapping<T>(a) << b);
+BINARY(RightShiftLogical, shifts_out(b) ? 0 : Bits<T>(a) >> b);
+BINARY(RightShiftArithmetic, SignedOf<sizeof(T)>(a) >> (shifts_out(b) ? width<T> - 1 : int(b)));
+UNARY(PopulationCount, sizeof(T) == 8 ? __popcll(a) : __popc(Bits<T>(a)));
+UNARY(CountLeadingZeros, sizeof(T) == 8 ? __clzll(a) : __clz(Bits<T>(a)) - (32 - width<T>));
+
+// Floats saturate on their way to an integer, and NaN becomes 0.
+template <class Stored> struct Cast {
+  using To = Value<Stored>;
+  template <class T> DEVICE To operator()(T a) const {
+    if constexpr (is_float<T> && !is_float<To>) {
+      constexpr To most = To(Bits<To>(-1) >> is_signed<To>), least = To(~most);
+      constexpr T above = T(most / 2 + 1) * 2;
+      return is_nan(a) ? To(0) : a >= above ? most : a <= T(least) ? least : To(a);
+    } else {
+      return To(a);
+    }
+  }
+};

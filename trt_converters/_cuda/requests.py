@@ -1,0 +1,134 @@
+"""From the arguments of a direct call to a plan."""
+
+import functools
+import math
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import FLOAT32, FLOAT64, INTEGERS, NUMBERS, DType, as_dtype
+from .._errors import ConversionError
+from .direct import Request
+from .plans import elementwise, pad, quantize, ranges
+from .program import Plan, Spec, require_dtype
+from .scalars import encoder
+
+
+@functools.cache
+def _known_dtype(spec: Hashable) -> DType:
+    return as_dtype(str(spec).removeprefix("torch.") if type(spec).__module__ == "torch" else spec)
+
+
+def dtype_of(spec: Any) -> DType:
+    """`as_dtype`, but quick, and for PyTorch's dtypes too."""
+    return _known_dtype(spec) if spec.__class__.__hash__ else as_dtype(spec)
+
+
+def plan_elementwise(request: Request, target: DType | None = None) -> Plan:
+    op, dtype = request.op, elementwise.common_dtype(request.op, request.dtypes)
+    if op == "right_shift":
+        require_dtype(op, dtype, INTEGERS)
+        op += "_arithmetic" if dtype.kind == "i" else "_logical"
+    target = elementwise.result_dtype(op, dtype) if target is None else target
+    return elementwise.plan(op, dtype, target, request.shapes, request.tuning)
+
+
+def _array_spec(request: Request) -> Spec:
+    shape, dtype = request.shapes[0], request.dtypes[0]
+    if shape is None or dtype is None:
+        raise ConversionError(f"{request.op}: x must be a device array, not a number.")
+    return Spec(shape, dtype)
+
+
+def frozen(what: str, value: Any) -> Hashable:
+    """Integers in nested sequences, in a form that can key a plan."""
+    if value is None or type(value) is int:
+        return value
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, tuple | list | range):
+        return tuple([item if type(item) is int else frozen(what, item) for item in value])
+    return integer(what, value)
+
+
+def integer(what: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ConversionError(f"{what} must be given in integers on the host, not as {value!r}.") from None
+
+
+def _spread(what: str, value: Any, shape: tuple[int, ...]) -> list[Any]:
+    try:
+        return np.broadcast_to(np.array(value, np.int64), shape).tolist() if shape[0] else []
+    except (ValueError, TypeError, OverflowError):
+        raise ConversionError(f"pad: {what}={value} does not fit {shape[0]} axes.") from None
+
+
+def _distinct_axes(what: str, axes: Any, rank: int) -> list[int]:
+    if isinstance(axes, tuple) and all(isinstance(axis, int) and -rank <= axis < rank for axis in axes):
+        distinct = list(dict.fromkeys(axis % rank for axis in axes))
+        if len(distinct) == len(axes):
+            return distinct
+    raise ConversionError(f"pad: {what}={axes} must list distinct axes of an input of rank {rank}.")
+
+
+def plan_pad(request: Request, widths: Any, mode: str, axes: Any, interior: Any, permutation: Any) -> Plan:
+    x = _array_spec(request)
+    rank = len(x.dims)
+    order: Sequence[int] = (
+        range(rank) if permutation is None else _distinct_axes("permutation", permutation, rank)
+    )
+    if len(order) != rank:
+        raise ConversionError(f"pad: permutation={permutation} must list all {rank} axes.")
+    chosen = range(rank) if axes is None else _distinct_axes("axes", axes, rank)
+    pairs, gaps = _spread("widths", widths, (len(chosen), 2)), _spread("interior", interior, (len(chosen),))
+    logical = {axis: (*pair, gap) for axis, pair, gap in zip(chosen, pairs, gaps, strict=True)}
+    table = [logical.get(axis, (0, 0, 0)) for axis in order]
+    return pad.plan(x, Spec(request.shapes[1], x.dtype), table, mode, request.tuning)
+
+
+def plan_range(request: Request, dtype: DType, num: int) -> Plan:
+    return ranges.plan(request.op, dtype, request.shapes, num, request.tuning)
+
+
+def truncated(bound: Any, dtype: DType) -> Any:
+    """The ends of an integer range lose their fractions, as in the reference."""
+    return (
+        int(bound)
+        if dtype.kind in "iu" and isinstance(bound, float | np.floating) and math.isfinite(bound)
+        else bound
+    )
+
+
+def arange_arguments(start: Any, stop: Any, step: Any, dtype: Any) -> tuple[Any, Any, DType, int]:
+    """Return start, step, the dtype and the length."""
+    dtype = dtype_of(dtype)
+    require_dtype("arange", dtype, NUMBERS)
+    given = f"start={start!r}, stop={stop!r}, step={step!r}"
+    if not all(isinstance(value, int | float | np.generic) for value in (start, stop, step)):
+        raise ConversionError(
+            f"arange: the bounds set the length, so they must be numbers on the host: {given}."
+        )
+    try:
+        if dtype in INTEGERS:
+            values = range(int(start), int(stop), int(step))
+            for value in (*values[:1], *values[-1:]):
+                encoder("arange", dtype)(value)
+            # The kernel's arithmetic wraps around, so the step need not fit.
+            first, stride = np.array([values.start % 2**64, values.step % 2**64], np.uint64).astype(dtype)
+            return first, stride, dtype, len(values)
+        work = FLOAT64 if dtype == FLOAT64 else FLOAT32
+        with np.errstate(all="ignore"):
+            first, last, stride = np.array([start, stop, step], dtype).astype(work)
+            return start, step, dtype, max(math.ceil((last - first) / stride), 0)
+    except ConversionError:
+        raise
+    except (ValueError, OverflowError):
+        raise ConversionError(f"arange: {given} give no finite length in {dtype.name}.") from None
+
+
+def plan_quantize(request: Request, scheme: str, per_row: bool) -> Plan:
+    return quantize.plan(_array_spec(request), scheme, per_row, request.multiprocessors, request.tuning)

@@ -1,0 +1,47 @@
+"""Numbers that go to a kernel by value."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import BOOL, FLOATS, DType, limits_of, width_of
+from .._errors import DTypeError
+
+
+def encoder(op: str, dtype: DType) -> Callable[[Any], int]:
+    """Return a function from a number to its bits in the dtype. It refuses one that does not fit."""
+
+    def refuse(value: Any) -> DTypeError:
+        return DTypeError(f"{op}: the number {value!r} does not fit {dtype.name}.")
+
+    if dtype in FLOATS:
+        unsigned, largest = (
+            np.dtype(f"u{dtype.itemsize}"),
+            float(np.nextafter(dtype.type(np.inf), dtype.type(0))),
+        )
+
+        def encode_float(value: Any) -> int:
+            try:
+                number = float(value)
+            except OverflowError:
+                raise refuse(value) from None
+            if largest < abs(number) < math.inf:
+                with np.errstate(over="ignore"):
+                    if np.isinf(np.array(number, dtype)):
+                        raise refuse(value)
+            return np.array(value if type(value) is dtype.type else number, dtype).view(unsigned).item()
+
+        return encode_float
+
+    low, high = (0, 1) if dtype == BOOL else limits_of(dtype)
+    mask = 2 ** width_of(dtype) - 1
+
+    def encode_integer(value: Any) -> int:
+        number = value.item() if isinstance(value, np.generic) else value
+        if not low <= number <= high or number != int(number):
+            raise refuse(value)
+        return int(number) & mask
+
+    return encode_integer

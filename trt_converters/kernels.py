@@ -1,0 +1,212 @@
+"""The CUDA kernels, called directly on pycuda, CuPy and PyTorch device arrays.
+
+Each function takes the arguments of its namesake in `trt_converters.reference`, and returns the same bits.
+Arrays must be C-contiguous and on one GPU; a Python number takes the dtype of the arrays beside it.
+
+`out` is an array for the result. Without it, the result comes from the first array's library.
+`stream` is a stream of one of those libraries, or a handle. The default is that library's current stream.
+No call waits for the GPU.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ._cuda import requests as _requests
+from ._cuda.direct import call as _call
+from ._errors import ConversionError as _ConversionError
+
+__all__ = [
+    "abs",
+    "add",
+    "arange",
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "cast",
+    "clip",
+    "count_leading_zeros",
+    "divide",
+    "dynamic_quantize",
+    "equal",
+    "floor_divide",
+    "fmod",
+    "greater",
+    "greater_equal",
+    "left_shift",
+    "less",
+    "less_equal",
+    "linspace",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "not_equal",
+    "pad",
+    "population_count",
+    "remainder",
+    "right_shift",
+    "right_shift_arithmetic",
+    "right_shift_logical",
+    "subtract",
+    "where",
+]
+
+_elementwise = _requests.plan_elementwise
+
+
+class _Unary(Protocol):
+    def __call__(self, x: Any, *, out: Any = None, stream: Any = None) -> Any: ...
+
+
+class _Binary(Protocol):
+    def __call__(self, a: Any, b: Any, *, out: Any = None, stream: Any = None) -> Any: ...
+
+
+def _named(function: Any, op: str) -> Any:
+    function.__name__ = function.__qualname__ = op
+    function.__doc__ = f"`reference.{op}` on device arrays."
+    return function
+
+
+def _unary(op: str) -> _Unary:
+    def function(x: Any, *, out: Any = None, stream: Any = None) -> Any:
+        return _call(op, _elementwise, (), (x,), (out,), stream)[0]
+
+    return _named(function, op)
+
+
+def _binary(op: str) -> _Binary:
+    def function(a: Any, b: Any, *, out: Any = None, stream: Any = None) -> Any:
+        return _call(op, _elementwise, (), (a, b), (out,), stream)[0]
+
+    return _named(function, op)
+
+
+negative = _unary("negative")
+abs = _unary("abs")
+bitwise_not = _unary("bitwise_not")
+population_count = _unary("population_count")
+count_leading_zeros = _unary("count_leading_zeros")
+add = _binary("add")
+subtract = _binary("subtract")
+multiply = _binary("multiply")
+divide = _binary("divide")
+floor_divide = _binary("floor_divide")
+remainder = _binary("remainder")
+fmod = _binary("fmod")
+maximum = _binary("maximum")
+minimum = _binary("minimum")
+equal = _binary("equal")
+not_equal = _binary("not_equal")
+less = _binary("less")
+less_equal = _binary("less_equal")
+greater = _binary("greater")
+greater_equal = _binary("greater_equal")
+bitwise_and = _binary("bitwise_and")
+bitwise_or = _binary("bitwise_or")
+bitwise_xor = _binary("bitwise_xor")
+left_shift = _binary("left_shift")
+right_shift = _binary("right_shift")
+right_shift_arithmetic = _binary("right_shift_arithmetic")
+right_shift_logical = _binary("right_shift_logical")
+
+
+def where(condition: Any, a: Any, b: Any, *, out: Any = None, stream: Any = None) -> Any:
+    """a where the condition holds, else b."""
+    return _call("where", _elementwise, (), (condition, a, b), (out,), stream)[0]
+
+
+def clip(x: Any, low: Any = None, high: Any = None, *, out: Any = None, stream: Any = None) -> Any:
+    """minimum(maximum(x, low), high). A bound of None is left out."""
+    if high is None:
+        return maximum(x, x if low is None else low, out=out, stream=stream)
+    if low is None:
+        return minimum(x, high, out=out, stream=stream)
+    return _call("clip", _elementwise, (), (x, low, high), (out,), stream)[0]
+
+
+def cast(x: Any, dtype: Any, *, out: Any = None, stream: Any = None) -> Any:
+    """Integers wrap around; floats saturate on their way to an integer, and NaN becomes 0."""
+    return _call("cast", _elementwise, (_requests.dtype_of(dtype),), (x,), (out,), stream)[0]
+
+
+def pad(
+    x: Any,
+    widths: Any,
+    mode: str = "constant",
+    *,
+    value: Any = 0,
+    axes: Sequence[int] | None = None,
+    interior: Any = 0,
+    permutation: Sequence[int] | None = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """Pad in one pass. `value` may be a device array of one element; the widths are on the host."""
+    frozen = _requests.frozen
+    settings = (
+        frozen("pad: widths", widths),
+        str(mode),
+        frozen("pad: axes", axes),
+        frozen("pad: interior", interior),
+        frozen("pad: permutation", permutation),
+    )
+    return _call("pad", _requests.plan_pad, settings, (x, value), (out,), stream)[0]
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int,
+    dtype: Any = np.float32,
+    *,
+    like: Any = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """`num` values from start to stop, each a number or a device array of one element.
+
+    If no argument is an array, the result is pycuda's. `like` is an array whose library and GPU to use.
+    """
+    dtype = _requests.dtype_of(dtype)
+    bounds = (_requests.truncated(start, dtype), _requests.truncated(stop, dtype))
+    settings = (dtype, _requests.integer("linspace: num", num))
+    return _call("linspace", _requests.plan_range, settings, bounds, (out,), stream, like)[0]
+
+
+def arange(
+    start: Any,
+    stop: Any,
+    step: Any = 1,
+    dtype: Any = np.int64,
+    *,
+    like: Any = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """start + i * step for i below ceil((stop - start) / step). `like` is as in `linspace`."""
+    start, step, dtype, num = _requests.arange_arguments(start, stop, step, dtype)
+    return _call("arange", _requests.plan_range, (dtype, num), (start, step), (out,), stream, like)[0]
+
+
+def dynamic_quantize(
+    x: Any,
+    scheme: str = "mnn",
+    *,
+    per_row: bool = False,
+    out: Sequence[Any] | None = None,
+    stream: Any = None,
+) -> tuple[Any, Any, Any]:
+    """Return (q, scale, zero_point). `out` is such a tuple, with None for what is to be allocated or absent."""
+    if out is None:
+        out = (None, None, None)
+    elif not isinstance(out, tuple | list) or len(out) != 3:
+        raise _ConversionError("dynamic_quantize: out must be a tuple (q, scale, zero_point).")
+    settings = (str(scheme), bool(per_row))
+    q, scale, zero_point = _call(
+        "dynamic_quantize", _requests.plan_quantize, settings, (x,), tuple(out), stream
+    )
+    return q, scale, zero_point
