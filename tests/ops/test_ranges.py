@@ -97,7 +97,12 @@ def test_arange_of_integer_tensors_over_the_whole_range(dtype):
     case.add("arange", Input(high), Input(low), Input(-step), dtype).add(
         "arange", low, high, step, dtype
     ).evaluate()
-    check("arange", Input(dtype.type(3)), Input(dtype.type(100)), Input(np.int32(7)), dtype)
+
+    case = Case()
+    arguments = case.tensor([Input(dtype.type(3)), Input(dtype.type(100)), Input(np.int32(7))])
+    # TensorRT-RTX fails on any int8 output whose length depends on data.
+    values = tc.cast(case.network, tc.arange(case.network, *arguments, dtype), np.int32)
+    case.expect(values, np.arange(3, 100, 7, dtype=np.int32)).verify()
 
 
 @pytest.mark.parametrize("dtype", LAYER_FLOATS, ids=name_of)

@@ -86,9 +86,9 @@ def arange(
 
     if whole:
         ends = [_ordered_int64(dtype, x) for x in (first, last)]
-        for index, operand in enumerate((start, stop)):
+        for side, operand in enumerate((start, stop)):
             if not is_host_readable(call, operand):  # then it is of 8 bits or a float, so float32 holds it
-                ends[index] = shapes.measured_on_device(ends[index])
+                ends[side] = shapes.measured_on_device(ends[side])
         length = _checked_length(_integer_length(ends[0], ends[1], stride))
     elif dtype != FLOAT64:
         length = _checked_length(_float_length(*(x.to(FLOAT32) for x in (first, last, stride))))

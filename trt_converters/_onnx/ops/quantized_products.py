@@ -1,0 +1,113 @@
+"""Matrix products and convolutions of quantised tensors.
+
+The sums are exact. The scales are combined in onnxruntime's order, so that the results round as its do.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ... import _ops as tc
+from ..._backend import Network
+from ..._dtypes import FLOAT32
+from ..._ops.convolution import conv_integer
+from ..expansion import Graph
+from ..nodes import Node
+from ..rules import onnx_converter, onnx_expansion
+from ..tensors import Tensor
+from ._common import rank_of
+
+MICROSOFT = "com.microsoft"
+_CONV_OPTIONS = ("auto_pad", "dilations", "group", "pads", "strides")
+
+
+def _conv_options(node: Node) -> dict[str, Any]:
+    return {name: node.attributes[name] for name in _CONV_OPTIONS if name in node.attributes}
+
+
+@onnx_converter("MatMulInteger")
+def matmul(network: Network, node: Node, a: Any, b: Any, a_zero_point: Any, b_zero_point: Any) -> Any:
+    return tc.matmul_integer(network, a, b, a_zero_point, b_zero_point)
+
+
+@onnx_converter("ConvInteger")
+def conv(
+    network: Network, node: Node, x: Any, weights: Any, x_zero_point: Any, weights_zero_point: Any
+) -> Any:
+    return conv_integer(network, x, weights, x_zero_point, weights_zero_point, **_conv_options(node))
+
+
+def requantize(graph: Graph, sums: Tensor, multiplier: Tensor, zero_point: Tensor | None) -> Any:
+    return graph.QuantizeLinear(graph.Mul(graph.cast(sums, FLOAT32), multiplier), np.float32(1), zero_point)
+
+
+def _before_axes(graph: Graph, x: Tensor, count: int) -> Any:
+    """Let a vector, with one entry for each row or channel, broadcast over the axes that follow."""
+    return graph.Reshape(x, [-1, *[1] * count]) if rank_of(x) == 1 and x.size != 1 else x
+
+
+def _product_scale(graph: Graph, a_scale: Tensor, b_scale: Tensor) -> Any:
+    return graph.Mul(_before_axes(graph, graph.cast(a_scale, FLOAT32), 1), graph.cast(b_scale, FLOAT32))
+
+
+@onnx_expansion("QLinearMatMul")
+def requantized_matmul(graph: Graph, node: Node, *inputs: Tensor) -> Any:
+    a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point = inputs
+    multiplier = graph.Div(_product_scale(graph, a_scale, b_scale), graph.cast(y_scale, FLOAT32))
+    return requantize(graph, graph.MatMulInteger(a, b, a_zero_point, b_zero_point), multiplier, y_zero_point)
+
+
+@onnx_expansion("QLinearConv")
+def requantized_conv(graph: Graph, node: Node, *inputs: Tensor) -> Any:
+    x, x_scale, x_zero_point, weights, weights_scale, weights_zero_point, y_scale, y_zero_point = inputs[:8]
+    spatial = rank_of(weights) - 2
+    channels_last = node.attributes.get("channels_last", 0)
+    if channels_last:
+        x = graph.Transpose(x, perm=[0, spatial + 1, *range(1, spatial + 1)])
+    sums = graph.ConvInteger(x, weights, x_zero_point, weights_zero_point, **_conv_options(node))
+    if (bias := node.input(8)) is not None:
+        sums = graph.Add(sums, _before_axes(graph, bias, spatial))
+    multiplier = _before_axes(graph, graph.Div(graph.Mul(x_scale, weights_scale), y_scale), spatial)
+    y = requantize(graph, sums, multiplier, y_zero_point)
+    return graph.Transpose(y, perm=[0, *range(2, spatial + 2), 1]) if channels_last else y
+
+
+onnx_expansion("QLinearConv", MICROSOFT)(requantized_conv)
+
+
+@onnx_expansion("QGemm", MICROSOFT)
+def gemm(graph: Graph, node: Node, *_: Tensor) -> Any:
+    a, a_scale, a_zero_point, b, b_scale, b_zero_point, bias, y_scale, y_zero_point = map(
+        node.input, range(9)
+    )
+    if node.attributes.get("transA"):
+        a = graph.Transpose(a, perm=[1, 0])
+    if node.attributes.get("transB"):
+        b = b.constant.T if b.is_constant else graph.Transpose(b, perm=[1, 0])
+    sums = graph.MatMulInteger(a, b, a_zero_point, b_zero_point)
+    if bias is not None:
+        sums = graph.Add(sums, bias)
+    scale = graph.Mul(graph.Mul(a_scale, node.attributes.get("alpha", 1.0)), b_scale)
+    if y_scale is None:
+        return graph.Mul(graph.cast(sums, FLOAT32), scale)
+    return requantize(graph, sums, graph.Div(scale, y_scale), y_zero_point)
+
+
+def _scaled_matmul(graph: Graph, operands: list[Any], a_scale: Tensor, b_scale: Tensor, bias: Any) -> Any:
+    y = graph.Mul(
+        graph.cast(graph.MatMulInteger(*operands), FLOAT32), _product_scale(graph, a_scale, b_scale)
+    )
+    return graph.cast(y if bias is None else graph.Add(y, graph.cast(bias, FLOAT32)), a_scale.dtype)
+
+
+@onnx_expansion("MatMulIntegerToFloat", MICROSOFT)
+def matmul_to_float(graph: Graph, node: Node, *_: Tensor) -> Any:
+    a, b, a_scale, b_scale, a_zero_point, b_zero_point, bias = map(node.input, range(7))
+    return _scaled_matmul(graph, [a, b, a_zero_point, b_zero_point], a_scale, b_scale, bias)
+
+
+@onnx_expansion("DynamicQuantizeMatMul", MICROSOFT)
+def dynamic_matmul(graph: Graph, node: Node, *_: Tensor) -> Any:
+    x, b, b_scale, b_zero_point, bias = map(node.input, range(5))
+    a, a_scale, a_zero_point = graph.DynamicQuantizeLinear(x, outputs=3)
+    return _scaled_matmul(graph, [a, b, a_zero_point, b_zero_point], a_scale, b_scale, bias)
