@@ -60,6 +60,12 @@ def _in_bounds(x: Array, window: Array, axis: int) -> Array:
     return x
 
 
+def _needs_zero(scale: Array, zero_point: Array) -> Array:
+    if zero_point.any():
+        raise ValueError("TensorRT takes no zero point but 0")
+    return scale
+
+
 def _pad(x: Array, widths: Array, fill: Array = None, mode: Any = "constant") -> Array:
     pairs = widths.reshape(2, -1).T
     if mode != "constant":
@@ -167,6 +173,7 @@ _NUMPY_OPS: dict[str, Callable[..., Array]] = {
     "Gather": np.take,
     "Slice": _slice,
     "InBounds": _in_bounds,
+    "NeedsZero": _needs_zero,
     "Pad": _pad,
     "ReduceSum": _reduction(np.sum),
     "ReduceProd": _reduction(np.prod),

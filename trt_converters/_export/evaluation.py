@@ -47,7 +47,7 @@ def run_network(
     for tensor, result in zip(edges_of(network)[1], results, strict=True):
         if not fits(result.shape, shape_of(tensor)):
             raise EvaluationError(
-                f'Output "{tensor.name}" has shape {result.shape} on the CPU, but {shape_of(tensor)} in TensorRT.'
+                f'Output "{tensor.name}" has shape {result.shape}, but TensorRT expects {shape_of(tensor)}.'
             )
     # Copied, because a result may be a view of a feed or of the network's weights.
     return {

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .._backend import ITensor
 from .._dtypes import INT32, INT64
@@ -15,6 +15,8 @@ from .writer import Writer
 
 _MAX_DEPTH = 32
 _MAX_ELEMENTS = 64
+_LAYER_OPS: dict[str, Any] = {"MAX": max, "MIN": min, "FLOOR_DIV": operator.floordiv}
+_ONNX_OPS: dict[str, Any] = {"Max": max, "Min": min, "Div": operator.floordiv, "Mod": operator.mod}
 
 
 class _Unknown(NamedTuple):
@@ -129,16 +131,17 @@ def _combine(op: str, left: list[Length], right: list[Length]) -> list[Length] |
     pairs = list(zip(left, right, strict=False))
     if op in ("SUM", "SUB"):
         return list(itertools.starmap(operator.add if op == "SUM" else operator.sub, pairs))
+    if op in _LAYER_OPS and all(isinstance(a, int) and isinstance(b, int) for a, b in pairs):
+        return None if op == "FLOOR_DIV" and 0 in right else list(itertools.starmap(_LAYER_OPS[op], pairs))
     if op == "PROD" and all(isinstance(a, int) or isinstance(b, int) for a, b in pairs):
         return [operator.mul(*((b, a) if isinstance(a, int) else (a, b))) for a, b in pairs]
     return None
 
 
 def apply(writer: Writer, op: str, left: Length, right: Length) -> Length:
-    """Max, Min, Mul, and Div or Mod by a positive number. Div needs a dividend that is not negative."""
+    """Max, Min, and Div or Mod by a positive number. Div needs a dividend that is not negative."""
     if isinstance(left, int) and isinstance(right, int):
-        folds = {"Max": max, "Min": min, "Mul": operator.mul, "Div": operator.floordiv, "Mod": operator.mod}
-        return folds[op](left, right)  # type: ignore[operator]
+        return _ONNX_OPS[op](left, right)
     return from_name(writer.node(op, vector(writer, [left]), vector(writer, [right])))
 
 

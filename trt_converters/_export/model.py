@@ -5,6 +5,7 @@ from collections import Counter
 import onnx
 from onnx import helper
 
+from .. import _edges
 from .._backend import ITensor, Network
 from .._errors import EvaluationError
 from .fragment import write_network
@@ -13,6 +14,7 @@ from .reading import dtype_of, shape_of
 from .writer import Form, Writer
 
 DEFAULT_OPSET = 21
+METADATA_KEY = "trt-converters"
 
 
 def edges_of(network: Network) -> tuple[list[ITensor], list[ITensor]]:
@@ -64,6 +66,8 @@ def export(network: Network, *, opset: int = DEFAULT_OPSET) -> onnx.ModelProto:
         graph.node[-1].name = f"{name}#{uses[name]}" if uses[name] else name
         uses[name] += 1
     graph.initializer.extend(initializer_protos(writer.constants, used))
+    if dtypes := _edges.declared(network):
+        model.metadata_props.add(key=METADATA_KEY, value=_edges.encode(dtypes))
     return model
 
 

@@ -51,7 +51,10 @@ def dims_or_none(dims: Any) -> tuple[int, ...] | None:
 
 
 def shape_of(tensor: ITensor) -> tuple[int, ...]:
-    shape = dims_or_none(tensor.shape)
+    try:
+        shape = dims_or_none(tensor.shape)
+    except RuntimeError:  # older bindings return invalid Dims instead
+        shape = None
     if shape is None:
         raise EvaluationError(f'TensorRT finds no valid shape for "{tensor.name}"')
     return shape

@@ -56,7 +56,7 @@ class _WorstCase:
             results = run_node(node, [*map(_to_tf32, arguments[:2]), *arguments[2:]])
         elif node.op in _MOVES:
             results, taint = run_node(node, arguments), _move_taint(node, arguments, taints)
-        elif kind_of(node.layer) not in _COMPUTING:
+        elif kind_of(node.layer) not in _COMPUTING or node.op == "NeedsZero":
             results = run_node(node, arguments)
         elif arguments[0].dtype in LAYER_FLOATS:
             results = [np.asarray(self._on_floats(node, arguments))]

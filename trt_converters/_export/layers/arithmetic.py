@@ -103,7 +103,7 @@ def _matrix_multiply(writer: Writer, layer: ILayer, *operands: str) -> str:
 
 @writes("EINSUM")
 def _einsum(writer: Writer, layer: ILayer, *operands: str) -> str:
-    return writer.node("Einsum", *operands, equation=layer.equation)
+    return writer.compute("Einsum", dtype_of(layer.get_input(0)), *operands, equation=layer.equation)
 
 
 @writes("FILL")

@@ -116,7 +116,7 @@ def _arrange(writer: Writer, output: ILayer, stack: str) -> str:
         widths = node(
             "Concat", writer.integers([0] * rank), lacking, writer.integers([0] * (rank - 1)), axis=0
         )
-        stack = node("Slice", node("Pad", stack, widths, mode="constant"), zero, size)
+        stack = node("Slice", node("Pad", stack, widths, mode="constant"), zero, size, zero)
     if output.kind.name == "REVERSE":
         stack = node("Slice", stack, *(writer.integers([n]) for n in (-1, -(2**62), 0, -1)))
     order = list(range(1, rank))

@@ -9,7 +9,7 @@ from ..._backend import ILayer
 from ..._dtypes import BFLOAT16, FLOAT8, FLOAT32, DType
 from ..._errors import EvaluationError
 from ..reading import INT4, dtype_of, shape_of
-from ..writer import Writer
+from ..writer import Form, Writer
 from .registry import writes
 
 
@@ -19,10 +19,14 @@ def _working_type(writer: Writer, dtype: DType) -> DType:
 
 
 def _parameters(
-    writer: Writer, layer: ILayer, scale: str, real: DType, quantized: DType
+    writer: Writer, layer: ILayer, scale: str, zero_point: str, real: DType, quantized: DType
 ) -> tuple[list[str], dict[str, Any]]:
     if quantized in (FLOAT8, INT4):
         writer.require_opset(19 if quantized == FLOAT8 else 21, quantized.name)
+    if zero_point in writer.constants and writer.constants[zero_point].any():
+        raise EvaluationError("TensorRT takes no zero point but 0")
+    if zero_point and writer.form is not Form.ONNX:
+        scale = writer.node("NeedsZero", scale, zero_point)
     data_shape, shape = shape_of(layer.get_input(0)), shape_of(layer.get_input(1))
     attributes: dict[str, Any] = {}
     if math.prod(shape) == 1 and -1 not in shape:
@@ -52,19 +56,21 @@ def _parameters(
 
 
 @writes("QUANTIZE")
-def _quantize(writer: Writer, layer: ILayer, x: str, scale: str, _: str = "") -> str:
+def _quantize(writer: Writer, layer: ILayer, x: str, scale: str, zero_point: str = "") -> str:
     dtype = dtype_of(layer.get_input(0))
     real = _working_type(writer, dtype)
-    parameters, attributes = _parameters(writer, layer, scale, real, dtype_of(layer.get_output(0)))
+    parameters, attributes = _parameters(
+        writer, layer, scale, zero_point, real, dtype_of(layer.get_output(0))
+    )
     return writer.node(
         "QuantizeLinear", x if real == dtype else writer.cast(x, real), *parameters, **attributes
     )
 
 
 @writes("DEQUANTIZE")
-def _dequantize(writer: Writer, layer: ILayer, x: str, scale: str, _: str = "") -> str:
+def _dequantize(writer: Writer, layer: ILayer, x: str, scale: str, zero_point: str = "") -> str:
     dtype = dtype_of(layer.get_output(0))
     real = _working_type(writer, dtype)
-    parameters, attributes = _parameters(writer, layer, scale, real, dtype_of(layer.get_input(0)))
+    parameters, attributes = _parameters(writer, layer, scale, zero_point, real, dtype_of(layer.get_input(0)))
     result = writer.node("DequantizeLinear", x, *parameters, **attributes)
     return result if real == dtype else writer.cast(result, dtype)

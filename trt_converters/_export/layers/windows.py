@@ -99,7 +99,7 @@ def _padding(writer: Writer, layer: ILayer, x: str) -> str:
     if min(widths) >= 0:
         return x
     starts, ends = [max(-n, 0) for n in widths[:rank]], [n if n < 0 else 2**62 for n in widths[rank:]]
-    return writer.node("Slice", x, writer.integers(starts), writer.integers(ends))
+    return writer.node("Slice", x, *map(writer.integers, (starts, ends, range(rank))))
 
 
 @writes("LRN")
