@@ -76,6 +76,8 @@ class Body:
             tensor.is_computed = False
         if tensor.stored is not None:
             return tensor.stored
+        if tensor.items is not None:
+            return self.add("SequenceConstruct", [self.edge(item) for item in tensor.items], tensor.name)
         if tensor not in self._moved:
             self._moved[tensor] = self.add("Cast", [self.carrier(tensor)], tensor.name, to=tensor.elem_type)
         return self._moved[tensor]

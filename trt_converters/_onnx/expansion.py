@@ -9,6 +9,7 @@ from onnx import NodeProto, defs, numpy_helper
 
 from .._dtypes import INT64, DType, carrier_of, reinterpret
 from .._errors import ConversionError
+from . import functions
 from .nodes import Node, make_attribute, schema_of
 from .opsets import OLDEST
 from .scope import Scope
@@ -53,6 +54,12 @@ class Graph:
         proto.attribute.extend(old for old in self._node.proto.attribute if old.name not in attributes)
         proto.attribute.extend(make_attribute(k, v) for k, v in attributes.items() if v is not None)
         return self._add(proto, self._node.opset, inputs, outputs or len(self._node.outputs))
+
+    def body_of(self, node: Node) -> list[Any]:
+        """The function by which ONNX defines the node's op, on the node's inputs."""
+        return functions.inline(
+            functions.standard_body(node), node, self._scope, self._visit, is_derived=True
+        )
 
     def cast(self, x: Tensor, dtype: Any) -> Tensor:
         return x if x.dtype == dtype else self.Cast(x, to=elem_type_of(dtype))

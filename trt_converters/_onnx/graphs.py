@@ -167,7 +167,10 @@ def _output_types(node: Node, results: dict[str, list[Tensor]]) -> Sequence[tupl
         initial, outputs = node.inputs[2:], results["body"][1:]
     else:
         initial, outputs = node.inputs[: -node.attributes["num_scan_inputs"]], results["body"]
-    types = [(last, _common(last.shape, first.shape)) for first, last in zip(initial, outputs, strict=False)]
+    types = [
+        (last, _common(last.shape, first and first.shape))
+        for first, last in zip(initial, outputs, strict=False)
+    ]
     stacked = outputs[len(initial) :]
     for tensor, axis in zip(
         stacked, node.attributes.get("scan_output_axes", [0] * len(stacked)), strict=True

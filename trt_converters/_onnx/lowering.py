@@ -125,12 +125,14 @@ class Lowering:
                 is_narrowed = tensor.narrowed = True
             elif tensor.elem_type == TensorProto.FLOAT:
                 tensor.narrowed = asks_for_float64 or (is_narrowed and node.op_type != "Cast")
-        if is_narrowed:
-            self.narrow(node)
+        origin = (self._expanding or [node])[0]
+        loses_digits = [tensor.elem_type for tensor in node.tensors] == [
+            TensorProto.DOUBLE,
+            TensorProto.FLOAT,
+        ]
+        if is_narrowed or (loses_digits and not origin.op_type.startswith("Cast")):
+            self.narrowed[origin.name] = None
         return is_narrowed
-
-    def narrow(self, node: Node) -> None:
-        self.narrowed[(self._expanding or [node])[0].name] = None
 
     def _remedies(self, node: Node, scope: Scope) -> Iterator[tuple[str, Remedy | None]]:
         """Each thing that is wrong with the node, with each way to mend it, the best first."""
@@ -155,7 +157,7 @@ class Lowering:
         if functions.has_body(node):
             yield (
                 reason,
-                lambda: functions.inline(functions.standard_body(node), node, scope, self.visit, True),
+                lambda: Graph(self.visit, node, scope).body_of(node),
             )
         if not probe.is_unknown(node) and any(t.elem_type == TensorProto.DOUBLE for t in inputs):
             yield reason, lambda: self._in_float32(node, scope)
@@ -168,7 +170,6 @@ class Lowering:
 
         graph = Graph(self.visit, node, scope)
         results = graph.again(*(graph.cast(x, FLOAT32) if is_double(x) else x for x in node.inputs))
-        self.narrow(node)
         return [
             graph.cast(y, FLOAT64) if is_double(t) else y for t, y in zip(node.outputs, results, strict=True)
         ]

@@ -89,10 +89,13 @@ def _read_error(error: Any, model: ModelProto) -> Refusal:
 
 def tidy(message: str) -> str:
     """Keep the sentence of an error, without the C++ around it."""
-    if (
-        (match := re.search(r'&& "(.*)"', message, re.DOTALL))
-        or (match := re.search(r"Error Code \d+: [\w ]+ \((.*)\)", message, re.DOTALL))
-        or (match := re.match(r"Assertion failed: .*?[^:]: (.*)", message, re.DOTALL))
+    message = re.split(r"\s+In \S+ at /", message)[0]
+    for wrapping in (
+        r'.*?&& "(.*)"',
+        r".*?Error Code \d+: [\w ]+ \((.*)",
+        r"Assertion failed: .*?[^:]: (.*)",
     ):
-        message = match[1]
-    return " ".join(re.sub(r"\s+In \S+ at /\S+", "", message).split())
+        if match := re.match(wrapping, message, re.DOTALL):
+            message = match[1]
+            break
+    return " ".join(message.replace('" "', "").split())

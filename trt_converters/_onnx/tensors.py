@@ -67,7 +67,7 @@ class Tensor:
     is_computed: bool = False  # a constant that TensorRT sees as the output of layers, not as weights
     entries: Shape | None = None  # of a shape vector that is partly known
     declared: TypeProto | None = None  # the model's own word, which may be stale
-    items: "list[Tensor] | None" = None  # of a sequence or optional, which exists only while rewriting
+    items: "list[Tensor] | None" = None  # of a sequence, which exists only while rewriting
     narrowed: bool = False  # float64 in the model
     keeps_name: bool = False
     stored: str | None = None  # its name in the new model, in its edge type

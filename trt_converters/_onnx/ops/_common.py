@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..._dtypes import INT8, Array
 from ..._errors import ConversionError
+from ..expansion import Graph
 from ..nodes import Node
 from ..probe import lacks_dtype, refusal
 from ..rules import Function, Predicate, register
@@ -64,3 +67,8 @@ def static_length(tensor: Tensor, axis: int) -> int:
     if length is None:
         raise ConversionError(f'axis {axis} of "{tensor.name}" must have a fixed length')
     return length
+
+
+def iota(graph: Graph, count: Tensor) -> Any:
+    """0, 1... as int64, for a count of one element."""
+    return graph.Range(0, graph.Reshape(count, np.zeros(0, np.int64)) if count.rank else count, 1)

@@ -66,3 +66,14 @@ def to_int4(graph: Graph, node: Node, x: Tensor) -> Any:
     low_bits = graph.BitwiseAnd(graph.cast(x, INT32), 15)
     wrapped = graph.Where(graph.Less(low_bits, 8), low_bits, graph.Sub(low_bits, 16))
     return graph.QuantizeLinear(graph.cast(wrapped, FLOAT32), np.float32(1), np.zeros((), dtype_of(_INT4)))
+
+
+@onnx_expansion("BitCast")
+def bit_cast(graph: Graph, node: Node, x: Tensor) -> Any:
+    """A cast between integers of one width keeps the bits."""
+    y = node.outputs[0]
+    if x.elem_type != y.elem_type and not (
+        is_integer(y) and (is_integer(x) or x.elem_type == TensorProto.BOOL)
+    ):
+        raise ConversionError("no layer reads or writes the bits of a float")
+    return graph.cast(x, y.dtype)

@@ -13,7 +13,7 @@ from ..nodes import Node
 from ..probe import lacks_dtype
 from ..rules import onnx_expansion
 from ..tensors import MISSING, Tensor, elem_type_of
-from ._common import constant_input, converter, either, is_integer, is_refused, lacks_dtype_but_int8
+from ._common import constant_input, converter, either, iota, is_integer, is_refused, lacks_dtype_but_int8
 
 _ALSO_ON_INT8 = ["Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose"]
 _ALSO_ON_INT8 += ["Unsqueeze", "Shape", "Size"]
@@ -66,7 +66,7 @@ def fill(graph: Graph, node: Node, shape: Tensor) -> Any:
 
 @onnx_expansion("EyeLike", when=is_refused)
 def eye(graph: Graph, node: Node, x: Tensor) -> Any:
-    rows, columns = (graph.Range(0, graph.Squeeze(graph.length(x, axis), [0]), 1) for axis in (0, 1))
+    rows, columns = (iota(graph, graph.length(x, axis)) for axis in (0, 1))
     is_diagonal = graph.Equal(graph.Unsqueeze(graph.Add(rows, node.attributes["k"]), [1]), columns)
     return graph.cast(is_diagonal, node.outputs[0].dtype)
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import BOOL, FLOAT32, INT32, INT64, UINT64, carrier_of, limits_of
+from ..._dtypes import BOOL, FLOAT32, INT32, INT64, LAYER_FLOATS, UINT64, carrier_of, limits_of
 from ..._errors import ConversionError
 from ..expansion import Graph
 from ..nodes import Node
 from ..probe import lacks_dtype, refusal
 from ..rules import onnx_expansion
 from ..tensors import Tensor
-from ._common import constant_input, is_integer, is_refused, is_shape_arithmetic, rank_of
+from ._common import constant_input, is_integer, is_refused, is_shape_arithmetic, rank_of, static_length
 
 
 def _on_missing_integers(node: Node) -> str | None:
@@ -117,3 +117,24 @@ def integer_gemm(graph: Graph, node: Node, a: Tensor, b: Tensor, c: Any) -> Any:
     a, b = (graph.Transpose(x) if node.attributes[flag] else x for x, flag in ((a, "transA"), (b, "transB")))
     product = scaled(graph.MatMul(a, b), "alpha")
     return product if c is None else graph.Add(product, scaled(c, "beta"))
+
+
+@onnx_expansion("CumProd")
+def cumulative_product(graph: Graph, node: Node, x: Tensor, _: Tensor) -> Any:
+    """Each round multiplies by the result so far, moved twice as far as in the round before."""
+    rank, given = rank_of(x), x.dtype
+    axis = int(constant_input(node, 1, "axis").item()) % rank
+    length = static_length(x, axis)
+
+    def moved(y: Tensor, distance: int) -> Any:
+        pads = [0] * 2 * rank
+        pads[axis], pads[axis + rank] = (
+            (-distance, distance) if node.attributes["reverse"] else (distance, -distance)
+        )
+        return graph.Pad(y, pads, np.ones((), y.dtype))
+
+    x = graph.cast(x, FLOAT32) if given in LAYER_FLOATS else x
+    x = moved(x, 1) if node.attributes["exclusive"] and length else x
+    for power in range(max(length - 1, 0).bit_length()):
+        x = graph.Mul(x, moved(x, 2**power))
+    return graph.cast(x, given)

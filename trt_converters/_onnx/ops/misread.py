@@ -1,0 +1,64 @@
+"""Nodes that TensorRT's parser accepts but reads otherwise than ONNX means them."""
+
+from typing import Any
+
+from ..expansion import Graph
+from ..nodes import Node
+from ..rules import onnx_expansion
+from ..tensors import Tensor
+
+# Attributes that the parser passes over, of ops that have a function body to use in their place.
+_IGNORED = {
+    "Attention": ("left_window_size", "right_window_size"),
+    "HammingWindow": ("alpha", "beta"),
+    "MeanVarianceNormalization": ("epsilon",),
+    "SpaceToDepth": ("mode",),
+}
+
+
+def _has_ignored_attribute(node: Node) -> str | None:
+    if node.op_type == "Attention" and node.input(6) is not None:
+        return "TensorRT aligns the causal mask without regard to nonpad_kv_seqlen"
+    for name in _IGNORED[node.op_type]:
+        # The window's own defaults changed when it got these attributes.
+        if name in node.attributes and (node.op_type == "HammingWindow" or not _is_default(node, name)):
+            return f"TensorRT ignores {name}"
+    return None
+
+
+def _is_default(node: Node, name: str) -> bool:
+    declared = node.schema.attributes.get(name) if node.schema else None
+    given = next((attribute for attribute in node.proto.attribute if attribute.name == name), None)
+    if given is None or declared is None:
+        return given is None
+    return (given.i, given.f, given.s) == tuple(getattr(declared.default_value, kind) for kind in "ifs")
+
+
+@onnx_expansion(list(_IGNORED), when=_has_ignored_attribute)
+def by_definition(graph: Graph, node: Node, *_: Any) -> Any:
+    return graph.body_of(node)
+
+
+def _leaves_out_upper(node: Node) -> str | None:
+    if all(attribute.name != "upper" for attribute in node.proto.attribute):
+        return "without the attribute, TensorRT takes the lower triangle and ONNX the upper"
+    return None
+
+
+@onnx_expansion("Trilu", when=_leaves_out_upper)
+def upper_triangle(graph: Graph, node: Node, *inputs: Any) -> Any:
+    return graph.again(*inputs, upper=1)
+
+
+@onnx_expansion(
+    ["GRU", "LSTM", "RNN"], when=lambda node: node.attributes.get("layout") and "TensorRT ignores layout"
+)
+def sequence_first(graph: Graph, node: Node, *inputs: Any) -> Any:
+    def swapped(x: Tensor | None) -> Any:
+        return None if x is None else graph.Transpose(x, perm=[1, 0, 2])
+
+    has_batch = (0, 5, 6)  # the data and the initial states
+    y, *states = graph.again(
+        *(swapped(x) if i in has_batch else x for i, x in enumerate(inputs)), layout=None
+    )
+    return graph.Transpose(y, perm=[2, 0, 1, 3]), *map(swapped, states)

@@ -1,0 +1,156 @@
+"""Pooling that TensorRT lacks or gets wrong: dilations, indices, other norms, and windows past the edge.
+
+A window is the product of its axes, so each axis is pooled in turn from one strided slice for each tap.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..._dtypes import FLOAT32
+from ..expansion import Graph
+from ..nodes import Node
+from ..probe import refusal
+from ..rules import onnx_expansion
+from ..tensors import Tensor
+from ._common import either, iota, is_integer, rank_of, static_length
+
+_END = 2**31 - 1
+
+
+@dataclass
+class _Window:
+    axis: int
+    size: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    overhang: int = 0  # what ceil_mode adds after the padding; never counted in an average
+
+    @property
+    def reach(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+
+def _windows(node: Node) -> list[_Window]:
+    given = node.attributes
+    count = len(given["kernel_shape"])
+    pads = given.get("pads", [0] * 2 * count) if given["auto_pad"] == "NOTSET" else [0] * 2 * count
+    columns = (given["kernel_shape"], given.get("strides", [1] * count), given.get("dilations", [1] * count))
+    windows = [
+        _Window(*row) for row in zip(range(2, 2 + count), *columns, pads[:count], pads[count:], strict=True)
+    ]
+    for window in windows:
+        if given["auto_pad"].startswith("SAME"):
+            length = static_length(node.inputs[0], window.axis)
+            total = max((length - 1) // window.stride * window.stride + window.reach - length, 0)
+            window.before = (total + (given["auto_pad"] == "SAME_LOWER")) // 2
+            window.after = total - window.before
+        elif given.get("ceil_mode") and window.stride > 1:
+            length = static_length(node.inputs[0], window.axis) + window.before
+            last = math.ceil((length + window.after - window.reach) / window.stride) * window.stride
+            window.overhang = max(last + window.reach - length - window.after, 0) if last < length else 0
+    return windows
+
+
+def _pad(graph: Graph, x: Tensor, axis: int, before: int, after: int, fill: float) -> Any:
+    pads = [0] * 2 * rank_of(x)
+    pads[axis], pads[axis + rank_of(x)] = before, after
+    return graph.Pad(x, pads, np.array(fill, x.dtype)) if before or after else x
+
+
+def _taps(graph: Graph, x: Tensor, window: _Window, fill: float, overhang_fill: float) -> list[Any]:
+    x = _pad(graph, x, window.axis, window.before, window.after, fill)
+    x = _pad(graph, x, window.axis, 0, window.overhang, overhang_fill)
+    return [
+        graph.Slice(x, [start], [start + 1 - window.reach or _END], [window.axis], [window.stride])
+        for start in range(0, window.reach, window.dilation)
+    ]
+
+
+def _sums(graph: Graph, x: Tensor, windows: list[_Window], fill: float = 0) -> Any:
+    for window in windows:
+        x = functools.reduce(graph.Add, _taps(graph, x, window, fill, 0))
+    return x
+
+
+def _starts_in_padding(node: Node) -> str | None:
+    x, y, given = node.inputs[0], node.outputs[0], node.attributes
+    if not given.get("ceil_mode") or x.shape is None or y.shape is None or None in x.shape[2:]:
+        return None
+    for window in _windows(node):
+        span = x.shape[window.axis] + window.before + window.after - window.reach
+        if y.shape[window.axis] != math.ceil(span / window.stride) + 1:
+            return "with ceil_mode, TensorRT keeps a last window that starts in the padding"
+    return None
+
+
+_needs_slices = either(refusal, _starts_in_padding)
+
+
+@onnx_expansion("AveragePool", when=_needs_slices)
+def average_pool(graph: Graph, node: Node, x: Tensor) -> Any:
+    windows, counts = _windows(node), []
+    for window in windows:
+        shape = [graph.length(x, axis) if axis == window.axis else [1] for axis in range(rank_of(x))]
+        ones = graph.Expand(np.float32(1), graph.Concat(*shape, axis=0))
+        counts.append(_sums(graph, ones, [window], fill=node.attributes["count_include_pad"]))
+    sums = _sums(graph, graph.cast(x, FLOAT32), windows)
+    return graph.cast(graph.Div(sums, functools.reduce(graph.Mul, counts)), x.dtype)
+
+
+def _drops_magnitudes(node: Node) -> str | None:
+    return "TensorRT takes no absolute value in this norm" if node.attributes["p"] % 2 else None
+
+
+@onnx_expansion("LpPool", when=either(_needs_slices, _drops_magnitudes))
+@onnx_expansion("GlobalLpPool", when=_drops_magnitudes)
+def norm_pool(graph: Graph, node: Node, x: Tensor) -> Any:
+    order = node.attributes["p"]
+    powers = graph.Pow(graph.Abs(graph.cast(x, FLOAT32)), order)
+    is_global = node.op_type == "GlobalLpPool"
+    sums = (
+        graph.ReduceSum(powers, list(range(2, rank_of(x))))
+        if is_global
+        else _sums(graph, powers, _windows(node))
+    )
+    return graph.cast(graph.Pow(sums, 1 / order), x.dtype)
+
+
+@onnx_expansion("MaxPool", when=lambda node: not is_integer(node.inputs[0]) and _needs_slices(node))
+def max_pool(graph: Graph, node: Node, x: Tensor) -> Any:
+    wants_places = len(node.outputs) > 1 and node.outputs[1] is not None
+    places = _flat_places(graph, x, node.attributes["storage_order"]) if wants_places else None
+    for window in reversed(_windows(node)):  # so that a tie goes to the first in row-major order
+        taps = _taps(graph, x, window, -np.inf, -np.inf)
+        if places is None:
+            x = graph.Max(*taps)
+            continue
+        (x, places), *others = zip(taps, _taps(graph, places, window, -1, -1), strict=True)
+        for value, place in others:
+            wins = graph.Or(graph.Greater(value, x), graph.Less(places, 0))
+            x, places = graph.Where(wins, value, x), graph.Where(wins, place, places)
+    return x, places
+
+
+def _flat_places(graph: Graph, x: Tensor, column_major: bool) -> Any:
+    spatial = list(range(2, rank_of(x)))
+    order = [0, 1, *(spatial[::-1] if column_major else spatial)]
+    places = graph.Reshape(iota(graph, graph.Size(x)), graph.Gather(graph.Shape(x), order))
+    return graph.Transpose(places, perm=order) if column_major else places
+
+
+@onnx_expansion("MaxUnpool")
+def max_unpool(graph: Graph, node: Node, x: Tensor, places: Tensor, shape: Any) -> Any:
+    if shape is None:
+        sizes = np.array(node.attributes["kernel_shape"])
+        strides = np.array(node.attributes.get("strides", np.ones_like(sizes)))
+        pads = np.reshape(node.attributes.get("pads", [0] * 2 * len(sizes)), (2, -1)).sum(axis=0)
+        shape = graph.Add(graph.Mul(graph.Shape(x), [1, 1, *strides]), [0, 0, *(sizes - strides - pads)])
+    zeros = graph.Expand(np.zeros((), x.dtype), graph.ReduceProd(shape))
+    filled = graph.ScatterElements(zeros, graph.Reshape(places, [-1]), graph.Reshape(x, [-1]))
+    return graph.Reshape(filled, shape)
