@@ -42,7 +42,8 @@ def shared_logger() -> Any:
 
         def log(self, severity: Any, message: str) -> None:
             level = levels[severity]
-            _python_log.log(level, "%s", message)
+            # A listener raises what matters, and provokes many refusals on purpose.
+            _python_log.log(logging.DEBUG if _listeners else level, "%s", message)
             for listener in tuple(_listeners):
                 if level >= logging.ERROR:
                     listener.errors.append(message)

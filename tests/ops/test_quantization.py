@@ -38,7 +38,7 @@ CORNERS = np.float32(
 @pytest.mark.parametrize("dtype", OPS["dynamic_quantize"].dtypes, ids=name_of)
 @pytest.mark.parametrize("per_row", [False, True])
 def test_dynamic_is_bit_equal(scheme, dtype, per_row):
-    x = Input(random_values(dtype, (3, 40, 256)), dynamic=dtype == np.float32)
+    x = Input(random_values(dtype, (3, 40, 256)), dynamic=dtype == np.float16)
     check("dynamic_quantize", x, scheme, per_row=per_row)
 
 
@@ -59,6 +59,7 @@ def test_dynamic_corners(scheme):
     case = Case().add("dynamic_quantize", Input(CORNERS), scheme, per_row=True)
     for row in CORNERS:
         case.add("dynamic_quantize", Input(row), scheme)
+        case.add("dynamic_quantize", Input(np.tile(row, (2, 11))), scheme)  # long rows are reduced first
     case.evaluate()
 
 
@@ -68,7 +69,7 @@ def test_dynamic_on_any_floats(x, scheme, per_row):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-@pytest.mark.parametrize("shape", [(), (0,), (2, 0), (0, 3), (2, 1, 1, 2, 1, 1, 2, 3)], ids=str)
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0), (0, 32), (2, 1, 1, 2, 1, 1, 2, 3)], ids=str)
 def test_dynamic_ranks_and_empty_tensors(scheme, shape):
     x = random_values(np.float32, shape)
     check("dynamic_quantize", Input(x), scheme)

@@ -19,6 +19,8 @@ __all__ = ["dynamic_quantize"]
 
 Quantized = tuple[Expr, Expr, Expr | None]
 
+_ROW_LENGTHS = range(32, 2**14 + 1)  # long enough to shrink the data, short enough for one block
+
 
 @converter(LAYER_FLOATS)
 def dynamic_quantize(
@@ -76,18 +78,27 @@ class _Data:
         self.x, self.per_row = x, per_row
         self._axes = [x.rank - 1] if per_row else list(range(x.rank))
 
-    def _reduce(self, operation: str, values: Expr, neutral: float) -> Expr:
-        return shapes.reduce(where(is_nan(self.x), neutral, values), operation, self._axes)
+    def _ends(self, for_low: Expr, for_high: Expr) -> tuple[Expr, Expr]:
+        last = self.x.rank - 1
+        if self.per_row or last < 1 or self.x.shape[last] not in _ROW_LENGTHS:
+            return shapes.reduce(for_low, "MIN", self._axes), shapes.reduce(for_high, "MAX", self._axes)
+        # Reductions of rows fuse with whatever produced x, and then one small reduction finds both ends.
+        rows = [-shapes.reduce(for_low, "MIN", [last]), shapes.reduce(for_high, "MAX", [last])]
+        ends = shapes.reduce(shapes.concatenate(rows, last), "MAX", range(last))
+        return -shapes.along(ends, last, 0, 1), shapes.along(ends, last, 1, 1)
 
     def range(self) -> tuple[Expr, Expr]:
-        low, high = self._reduce("MIN", self.x, np.inf), self._reduce("MAX", self.x, -np.inf)
+        missing = is_nan(self.x)
+        low, high = self._ends(where(missing, np.inf, self.x), where(missing, -np.inf, self.x))
         return where(low > high, 0, low), where(low > high, 0, high)
 
     def range_with_zero(self) -> tuple[Expr, Expr]:
-        return smaller(self._reduce("MIN", self.x, 0), 0), larger(self._reduce("MAX", self.x, 0), 0)
+        numbers = where(is_nan(self.x), 0, self.x)
+        low, high = self._ends(numbers, numbers)
+        return smaller(low, 0), larger(high, 0)
 
     def peak(self) -> Expr:
-        return abs(larger(self._reduce("MAX", abs(self.x), 0), 0))
+        return abs(larger(shapes.reduce(where(is_nan(self.x), 0, abs(self.x)), "MAX", self._axes), 0))
 
 
 def _unless_flat(flat: Expr, x: Expr, low: Expr, high: Expr, *usual: Expr) -> tuple[Expr, ...]:
