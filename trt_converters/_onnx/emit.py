@@ -22,6 +22,7 @@ class Store:
     """New names, and new initializers. Those go into the main graph, once for each content."""
 
     def __init__(self, source: ModelProto, graph: GraphProto) -> None:
+        self.unused: list[NodeProto] = []  # the nodes that no output needs
         self._graph = graph
         self._by_content: dict[Any, str] = {}
         names = [value.name for value in (*source.graph.input, *source.graph.initializer)]
@@ -51,6 +52,7 @@ class Body:
 
     def __init__(self, store: Store, outer: "Body | None" = None) -> None:
         self.store = store
+        self.is_nested = outer is not None
         self.nodes: list[NodeProto] = []
         self.initializers: dict[str, TensorProto] = {}  # the model's own, copied at the end if they are used
         self.types: dict[str, Any] = {}  # of outputs that ONNX cannot infer

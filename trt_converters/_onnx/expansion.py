@@ -12,7 +12,7 @@ from .._errors import ConversionError
 from . import functions
 from .nodes import Node, make_attribute, schema_of
 from .opsets import OLDEST
-from .scope import Scope
+from .scope import Scope, Visit
 from .tensors import BYTES, MISSING, Tensor, constant_tensor, elem_type_of
 
 
@@ -27,7 +27,7 @@ class Graph:
     dtype of the last Tensor among the inputs. Attributes that are None are left out.
     """
 
-    def __init__(self, visit: Callable[[Node, Scope], None], node: Node, scope: Scope) -> None:
+    def __init__(self, visit: Visit, node: Node, scope: Scope) -> None:
         self.body = scope.body
         self._visit, self._node, self._scope = visit, node, scope
 
@@ -57,9 +57,7 @@ class Graph:
 
     def body_of(self, node: Node) -> list[Any]:
         """The function by which ONNX defines the node's op, on the node's inputs."""
-        return functions.inline(
-            functions.standard_body(node), node, self._scope, self._visit, is_derived=True
-        )
+        return functions.inline_definition(node, self._scope, self._visit)
 
     def cast(self, x: Tensor, dtype: Any) -> Tensor:
         return x if x.dtype == dtype else self.Cast(x, to=elem_type_of(dtype))
@@ -99,6 +97,7 @@ class Graph:
         node = Node(
             self._node.name, proto, opset, inputs, list(outputs), self._node.settings, is_derived=True
         )
+        node.is_nested = self.body.is_nested
         for tensor in outputs:
             tensor.producer, tensor.consumers = node, [self._node]
             tensor.sets_shape = any(t is not None and t.sets_shape for t in self._node.outputs)

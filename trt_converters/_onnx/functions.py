@@ -1,35 +1,51 @@
 """Function bodies: those of a model's own functions, and those by which ONNX defines an op."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-from onnx import FunctionProto, TypeProto
+from onnx import FunctionProto, TypeProto, defs
 
 from .._errors import ConversionError
 from .inference import with_plain_names
-from .nodes import Node
-from .scope import Scope, mark_shape_setters
+from .nodes import Node, schema_of
+from .opsets import upgrade
+from .scope import Scope, Visit, mark_shape_setters
 from .structure import opsets_of
 from .tensors import Tensor
 
 
 def has_body(node: Node) -> bool:
-    schema = node.schema
-    return schema is not None and bool(schema.all_function_opset_versions)  # type: ignore[attr-defined]
+    return _opset_with_body(node) is not None
 
 
-def standard_body(node: Node) -> FunctionProto:
-    """The body for the node's opset, or else for the first opset after it that has one."""
-    schema = node.schema
-    assert schema is not None
-    versions = schema.all_function_opset_versions  # type: ignore[attr-defined]
+def _opset_with_body(node: Node) -> int | None:
+    """Many ops were given a body only in a later version."""
+    for opset in range(node.opset, max(node.opset, 0 if node.domain else defs.onnx_opset_version()) + 1):
+        if getattr(schema_of(node.op_type, opset, node.domain), "all_function_opset_versions", None):
+            return opset if node.schema is not None else None
+    return None
+
+
+def inline_definition(node: Node, scope: Scope, visit: Visit) -> list[Tensor | None]:
+    """Visit the function by which ONNX defines a standard op."""
+    opset = _opset_with_body(node)
+    if opset is None:
+        raise ConversionError("ONNX gives no function body for it")
+    call = replace(node, inputs=list(node.inputs))
+    upgrade(call, opset)
+    return inline(_standard_body(call), call, scope, visit, is_derived=True)
+
+
+def _standard_body(node: Node) -> FunctionProto:
+    schema: Any = node.schema  # its stubs lack the methods for bodies
+    versions = schema.all_function_opset_versions
     version = max((version for version in versions if version <= node.opset), default=min(versions))
-    if version in schema.function_opset_versions:  # type: ignore[attr-defined]
-        body = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+    if version in schema.function_opset_versions:
+        body = schema.get_function_with_opset_version(version)
     else:
         types = [(TypeProto() if t is None else t.type_proto()).SerializeToString() for t in node.inputs]
         try:
-            body = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+            body = schema.get_context_dependent_function_with_opset_version(
                 version, with_plain_names(node).SerializeToString(), types
             )
         except (ValueError, RuntimeError, IndexError) as error:
@@ -45,7 +61,7 @@ def standard_body(node: Node) -> FunctionProto:
 
 
 def inline(
-    function: FunctionProto, call: Node, scope: Scope, visit: Callable[[Node, Scope], None], is_derived: bool
+    function: FunctionProto, call: Node, scope: Scope, visit: Visit, is_derived: bool
 ) -> list[Tensor | None]:
     """Visit a body in the place of a call, and return its outputs."""
     inner = replace(

@@ -1,6 +1,6 @@
 """Rewriting one graph: the main one, or a subgraph of If, Loop or Scan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
 
@@ -9,10 +9,8 @@ from .._errors import ModelError
 from .emit import Body
 from .inference import trust_declared
 from .nodes import Node
-from .scope import Scope, mark_shape_setters
+from .scope import Scope, Visit, mark_shape_setters
 from .tensors import BYTES, MISSING, Shape, Tensor, elem_type_of, shape_of
-
-Visit = Callable[[Node, Scope], None]
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
 

@@ -7,7 +7,7 @@ the length of that shape, so this follows shape vectors itself and asks ONNX abo
 import math
 
 import numpy as np
-from onnx import NodeProto, checker, defs, helper, numpy_helper, shape_inference
+from onnx import NodeProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
 
 from .folding import can_fold, fold
 from .nodes import Node, schema_of
@@ -59,7 +59,8 @@ def with_plain_names(node: Node) -> NodeProto:
     )
 
 
-def _ask_onnx(node: Node, schema: defs.OpSchema) -> bool:
+def infer_outputs(node: Node, schema: defs.OpSchema) -> list[TypeProto | None] | None:
+    """ONNX's type for each output, or None if the node does not fit the schema."""
     proto = with_plain_names(node)
     inputs = {name: tensor for name, tensor in zip(proto.input, node.inputs, strict=True) if name}
     types = {name: tensor.type_proto() for name, tensor in inputs.items()}
@@ -72,17 +73,18 @@ def _ask_onnx(node: Node, schema: defs.OpSchema) -> bool:
     try:
         inferred = shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
     except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError):
-        return False
-    for name, tensor in zip(proto.output, node.outputs, strict=True):
-        if name and name in inferred:
-            if inferred[name].HasField("tensor_type"):
-                tensor.elem_type, tensor.shape = (
-                    inferred[name].tensor_type.elem_type,
-                    shape_of(inferred[name]),
-                )
-            elif inferred[name].WhichOneof("value"):
-                tensor.declared = inferred[name]
-    return True
+        return None
+    return [inferred.get(name) if name else None for name in proto.output]
+
+
+def _ask_onnx(node: Node, schema: defs.OpSchema) -> bool:
+    types = infer_outputs(node, schema)
+    for tensor, inferred in zip(node.outputs, types or (), strict=False):
+        if inferred is not None and inferred.HasField("tensor_type"):
+            tensor.elem_type, tensor.shape = inferred.tensor_type.elem_type, shape_of(inferred)
+        elif inferred is not None and inferred.WhichOneof("value"):
+            tensor.declared = inferred
+    return types is not None
 
 
 def _try_later_opsets(node: Node) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from onnx import FunctionProto, NodeProto, TensorProto, numpy_helper
+from onnx import NodeProto, TensorProto, numpy_helper
 
-from .._dtypes import FLOAT32, FLOAT64
+from .._dtypes import FLOAT32, FLOAT64, INT8
 from .._errors import ConversionError, ModelError
 from . import functions, probe, scratch
 from .constants import narrow
@@ -16,13 +16,13 @@ from .folding import can_fold, fold
 from .graphs import CONTROL_FLOW, rewrite_control_flow, visit_graph
 from .inference import infer
 from .nodes import Node
-from .opsets import NeedsOpset, flattens_first, upgrade
+from .opsets import flattens_first, require_opset, upgrade
 from .probe import lacks_dtype
 from .report import Finding, Report
 from .rules import Rule, rules_for
 from .scope import Scope
-from .structure import FunctionKey, called_by
-from .tensors import BYTES, MISSING, Tensor
+from .structure import called_by
+from .tensors import MISSING, Tensor
 
 Remedy = Callable[[], Sequence[Any]]
 
@@ -32,25 +32,30 @@ _MAX_EXPANSIONS = 24
 
 
 class Lowering:
-    def __init__(self, local_functions: dict[FunctionKey, FunctionProto], keep_calls: bool) -> None:
+    def __init__(self, keep_calls: bool) -> None:
         self.report = Report()
         self.fatal: list[Finding] = []  # the unfixed findings that no TensorRT could build
         self.certain: list[Finding] = []  # those that parsing the whole model cannot clear
         self.stuck: list[Finding] = []  # nodes that cannot be spelled in the new opset
         self.narrowed: dict[str, None] = {}
-        self._functions, self._keep_calls = local_functions, keep_calls
+        self._keep_calls = keep_calls
         self._expanding: list[Node] = []
 
     def visit(self, node: Node, scope: Scope) -> None:
-        if called_by(node.proto) in self._functions:
+        if called_by(node.proto) in node.settings.functions:
             self._visit_call(node, scope)
+        elif node.op_type == "Constant" and not node.domain:
+            if (
+                node.outputs[0].stored == node.outputs[0].name
+            ):  # else it becomes an initializer when it is read
+                scope.body.nodes.append(node.proto)
         elif flattens_first(node):
             x, graph = node.inputs[0], Graph(self.visit, node, scope)
             rows = graph.op(node.op_type, graph.Flatten(x, axis=node.attributes["axis"]), axis=-1)
             _bind(node, [graph.Reshape(rows, graph.Shape(x))], scope.body)
         else:
             try:
-                upgrade(node)
+                upgrade(node, node.settings.opset)
             except ConversionError as error:
                 self.stuck.append(Finding(node.name, node.op_type, str(error), fixed=False))
             if node.op_type in CONTROL_FLOW and not node.domain:
@@ -61,7 +66,7 @@ class Lowering:
     def _visit_call(self, node: Node, scope: Scope) -> None:
         """A call stays a call unless something in its body has to change."""
         before = len(self.report.findings)
-        function = self._functions[called_by(node.proto)]
+        function = node.settings.functions[called_by(node.proto)]
         results = functions.inline(function, node, scope, self.visit, node.is_derived)
         tensors = [tensor for tensor in (*node.inputs, *results) if tensor is not None]
         is_plain = not any(tensor.narrowed or tensor.dtype in MISSING for tensor in tensors)
@@ -197,8 +202,7 @@ class Lowering:
             raise ConversionError(f"it needs {node.op_type}: {reason}")
         finding = Finding(node.name, node.op_type, reason, fixed=False)
         self.report.findings.append(finding)
-        # A node that is left as it is would take a carrier for the true values.
-        if probe.is_unknown(node) or any(t.dtype in MISSING and t.dtype not in BYTES for t in node.tensors):
+        if probe.is_unknown(node) or any(t.dtype in MISSING and t.dtype != INT8 for t in node.tensors):
             self.fatal.append(finding)
         elif lacks_dtype(node) or probe.needs_builder(node) or not probe.refusal(node):
             self.certain.append(finding)
@@ -238,9 +242,8 @@ def _narrow_attributes(node: Node) -> bool:
 
 def _keep(node: Node, scope: Scope) -> None:
     """Write the node into the new model as it is."""
-    body, schema = scope.body, node.schema
-    if not node.domain and schema is not None and schema.since_version > node.settings.opset:
-        raise NeedsOpset(schema.since_version)
+    body = scope.body
+    require_opset(node)
     inputs = ["" if tensor is None else body.edge(tensor) for tensor in node.inputs]
     outputs = ["" if tensor is None else tensor.name for tensor in node.outputs]
     for tensor in filter(None, node.outputs):

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from onnx import AttributeProto, NodeProto, TensorProto, defs, helper
+from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, defs, helper
 
 from .constants import read_array
 from .parse import BaseDir
-from .structure import domain_of
+from .structure import FunctionKey, domain_of
 from .tensors import Tensor
 
 
@@ -20,6 +20,7 @@ class Settings:
     base_dir: BaseDir
     kernels: bool
     opset: int  # of the new model, for the default domain
+    functions: dict[FunctionKey, FunctionProto]  # the model's own
     refusals: dict[Any, str | None] = field(default_factory=dict)  # the parser's answers so far
 
 
@@ -51,6 +52,7 @@ class Node:
     outputs: list[Any]
     settings: Settings
     is_derived: bool = False  # part of an expansion, not of the user's model
+    is_nested: bool = False  # in a subgraph
 
     def __repr__(self) -> str:
         return f'{self.op_type} node "{self.name}"'

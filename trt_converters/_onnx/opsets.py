@@ -5,12 +5,14 @@ wraps every Softmax of unknown rank in reshapes. Few ops ever changed their spel
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .._errors import ConversionError
-from .nodes import Node
+from .inference import infer_outputs
+from .nodes import Node, schema_of
 from .tensors import constant_tensor
 
 OLDEST = 13  # the opset at which rules see a node, and the lowest that our own nodes can be written in
@@ -142,9 +144,19 @@ _STEPS: dict[str, list[tuple[int, Step]]] = {
 }
 
 
-def upgrade(node: Node) -> None:
-    """Respell a standard node for the new model's opset, in place."""
-    target = node.settings.opset
+def require_opset(node: Node) -> None:
+    """Raise NeedsOpset unless the new model's opset has the node as it is spelled."""
+    target, schema = node.settings.opset, node.schema
+    if node.domain or schema is None or schema.since_version <= target:
+        return
+    older = schema_of(node.op_type, target)
+    is_respelled = any(target < opset <= node.opset for opset, _ in _STEPS.get(node.op_type, ()))
+    if older is None or is_respelled or infer_outputs(replace(node, opset=target), older) is None:
+        raise NeedsOpset(schema.since_version)
+
+
+def upgrade(node: Node, target: int) -> None:
+    """Respell a standard node for a later opset, in place."""
     if node.domain or node.opset >= target:
         return
     if node.opset < 6:

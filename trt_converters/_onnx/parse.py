@@ -1,21 +1,31 @@
 """NVIDIA's ONNX parser, with errors as exceptions."""
 
 import functools
+import math
 import os
 import re
+import weakref
 from typing import Any, NamedTuple
 
-from onnx import ModelProto
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto
 
 from .. import _edges
 from .._backend import Network, is_rtx, trt
+from .._dtypes import Array
 from .._errors import ModelError
 from .._log import shared_logger
 from .._network import create_network
 from .metadata import true_dtypes
 from .structure import all_nodes, called_by, describe, functions_of, name_of
+from .tensors import dtype_of
 
 BaseDir = str | os.PathLike[str] | None
+
+_MAX_MESSAGE_BYTES = 1500 << 20  # protobuf stops at 2 GB; the rest is for the nodes
+_LARGEST_INLINE_BYTES = 4096
+
+_weights: "weakref.WeakKeyDictionary[Network, dict[str, Array]]" = weakref.WeakKeyDictionary()
 
 
 class Refusal(NamedTuple):
@@ -40,12 +50,53 @@ def parse(model: ModelProto, base_dir: BaseDir = None) -> Network:
     network = create_network()
     parser = trt.OnnxParser(network, shared_logger())  # the network keeps it, and so its weights, alive
     path = os.path.join(os.path.abspath(base_dir or "."), "model.onnx")
-    if not parser.parse(model.SerializeToString(), path):
+    if _bytes_in_memory(model) < _MAX_MESSAGE_BYTES:
+        parsed = parser.parse(model.SerializeToString(), path)
+    else:
+        parsed = _parse_in_parts(parser, network, model, path)
+    if not parsed:
         errors = [_read_error(parser.get_error(index), model) for index in range(parser.num_errors)]
         raise ParseError(list(dict.fromkeys(errors)) or [Refusal("", "", "It gives no reason.")])
     for name, dtype in true_dtypes(model).items():
         _edges.declare(network, name, dtype)
     return network
+
+
+def _bytes_of(tensor: TensorProto) -> int:
+    """Of raw data, without the copy that reading it makes."""
+    dtype = dtype_of(tensor.data_type)
+    return math.prod(tensor.dims) * dtype.itemsize if dtype is not None and tensor.HasField("raw_data") else 0
+
+
+def _bytes_in_memory(model: ModelProto) -> int:
+    return sum(map(_bytes_of, model.graph.initializer))
+
+
+def _parse_in_parts(parser: Any, network: Network, model: ModelProto, path: str) -> bool:
+    """Hand the large weights over by address, since one message cannot hold them."""
+    if not hasattr(parser, "load_initializer"):
+        raise ModelError(
+            "This TensorRT cannot parse over 2 GB from memory. Save the model with external data."
+        )
+    graph = model.graph
+    outline = ModelProto(
+        ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions
+    )
+    outline.graph.CopyFrom(
+        GraphProto(name=graph.name, node=graph.node, input=graph.input, output=graph.output)
+    )
+    weights = _weights.setdefault(network, {})
+    for tensor in graph.initializer:
+        if _bytes_of(tensor) > _LARGEST_INLINE_BYTES:
+            weights[tensor.name] = np.frombuffer(tensor.raw_data, np.uint8)
+            outline.graph.initializer.add(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+        else:
+            outline.graph.initializer.append(tensor)
+    return (
+        parser.load_model_proto(outline.SerializeToString(), path)
+        and all(parser.load_initializer(name, data.ctypes.data, data.size) for name, data in weights.items())
+        and parser.parse_model_proto()
+    )
 
 
 @functools.cache

@@ -48,6 +48,8 @@ def refusal(node: Node, fold_inputs: bool = False) -> str | None:
     if lacking := _type_names(node) - _KNOWN_TYPES:
         return f"TensorRT has no {min(lacking).lower()}"
     inputs = [tensor for tensor in node.inputs if tensor is not None]
+    if node.op_type == "Attention" and inputs[0].elem_type == TensorProto.FLOAT:
+        return "TensorRT has no float32 kernel for Attention"  # the builder would print as much to stderr
     if any(tensor.shape is None or not tensor.elem_type for tensor in inputs):
         return None
     weights = {tensor for tensor in inputs if tensor.is_constant and (fold_inputs or not tensor.is_computed)}

@@ -1,23 +1,25 @@
 """`rewrite`: a model that TensorRT's own parser takes, and that computes the same."""
 
 import warnings
+from collections.abc import Iterator
 
-from onnx import ModelProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from .._dtypes import edge_of
 from .._errors import ModelError
 from . import ops  # noqa: F401  (registers the rules)
 from .emit import Body, Store
 from .graphs import define_input, retyped, visit_graph, write_graph
+from .layout import optimize_layout
 from .lowering import Lowering
 from .metadata import record_dtypes
 from .nodes import Settings
 from .opsets import OLDEST, NeedsOpset
-from .parse import BaseDir, ParseError, parse
+from .parse import BaseDir, ParseError, has_importer, parse
 from .report import Finding, Report, list_findings, quote_some
 from .scope import Scope
-from .structure import all_nodes, called_by, check_limits, domain_of, functions_of, opsets_of
-from .tensors import BYTES, Tensor
+from .structure import all_nodes, called_by, check_limits, domain_of, functions_of, name_of, opsets_of
+from .tensors import BYTES, MISSING, Tensor
 
 
 def rewrite(
@@ -56,6 +58,8 @@ def rewrite_with_report(
     report = lowering.report
     if len(report.unfixed) > len(lowering.certain):
         confirm(rewritten, lowering, base_dir)
+    if layout:
+        report.transposes_removed = optimize_layout(rewritten)
     return rewritten, report
 
 
@@ -81,7 +85,7 @@ def lower(model: ModelProto, kernels: bool, base_dir: BaseDir) -> tuple[ModelPro
         raise ModelError("The model has no graph, or its graph has no outputs.")
     check_limits(model)
     source = opsets_of(model).get("", OLDEST)
-    settings = Settings(base_dir, kernels, max(source, OLDEST))
+    settings = Settings(base_dir, kernels, max(source, OLDEST), functions_of(model))
     while True:
         try:
             rewritten, lowering = _lower_once(model, settings, source)
@@ -110,7 +114,7 @@ def _lower_once(model: ModelProto, settings: Settings, source_opset: int) -> tup
             getattr(rewritten, field.name).extend(value)
         elif field.message_type is None:
             setattr(rewritten, field.name, value)
-    lowering = Lowering(functions_of(model), keep_calls=settings.opset == source_opset)
+    lowering = Lowering(keep_calls=settings.opset == source_opset)
     old, new = model.graph, rewritten.graph
     body = Body(Store(model, new))
     scope = Scope(settings, body, {"": source_opset, **opsets_of(model)})
@@ -135,6 +139,7 @@ def _lower_once(model: ModelProto, settings: Settings, source_opset: int) -> tup
     for value in old.input:
         if value.name in kept or value.name not in initialized:
             new.input.append(retyped(value, value.name, scope[value.name]))
+    lowering.report.findings += _unused(body.store.unused, edges, settings)
     _record_edges(rewritten, edges, lowering.report)
     _write_imports(model, rewritten, settings.opset)
     return rewritten, lowering
@@ -144,6 +149,19 @@ def _output_name(tensor: Tensor, body: Body) -> str:
     if tensor.is_constant and tensor.dtype in BYTES and not tensor.is_computed:
         return body.add("Cast", [body.carrier(tensor)], tensor.name, to=tensor.elem_type)
     return body.edge(tensor)
+
+
+def _unused(nodes: list[NodeProto], edges: dict[str, Tensor], settings: Settings) -> Iterator[Finding]:
+    """TensorRT refuses these although nothing reads them."""
+    for node in nodes:
+        if not has_importer(node.op_type) and called_by(node) not in settings.functions:
+            reason = f"TensorRT has no {node.op_type}, and no output needs this node"
+            yield Finding(name_of(node), node.op_type, reason, fixed=True)
+    for name, tensor in edges.items():
+        if not tensor.consumers and tensor.producer is None and tensor.dtype in MISSING - BYTES:
+            yield Finding(
+                name, "input" if tensor.is_input else "output", f"TensorRT has no {tensor.dtype}", True
+            )
 
 
 def _record_edges(rewritten: ModelProto, edges: dict[str, Tensor], report: Report) -> None:

@@ -1,16 +1,16 @@
 """Names: turning the nodes of a graph or function into linked Nodes and Tensors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
+from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, defs
 
 from .._dtypes import edge_of
 from .._errors import ModelError
 from . import constants
 from .emit import Body
 from .nodes import Node, Settings
-from .structure import captured_by, describe, domain_of, in_order, name_of, needed_for
+from .structure import called_by, captured_by, describe, domain_of, in_order, name_of, needed_for
 from .tensors import MISSING, Tensor
 
 # The inputs whose values set the shape of an output.
@@ -77,19 +77,21 @@ class Scope:
     def link(
         self, protos: Sequence[NodeProto], outputs: Iterable[str], declared: Mapping[str, TypeProto]
     ) -> list[Node]:
-        """Return, in order, the nodes that the outputs need. Constant nodes are dealt with here."""
+        """Return, in order, the nodes that the outputs need. Constant nodes get their values here."""
         resolved = [self._resolve(proto) for proto in protos]
         ordered = in_order(resolved, lambda name: name in self.absent or self.find(name) is not None)
-        nodes = []
-        for proto in needed_for(outputs, ordered)[0]:
+        needed, nodes = needed_for(outputs, ordered)[0], []
+        if not self.is_derived:
+            kept = set(map(id, needed))
+            self.body.store.unused += [proto for proto in ordered if id(proto) not in kept]
+        for proto in needed:
             node = self._make_node(proto)
             for name, tensor in zip(proto.output, node.outputs, strict=True):
                 if tensor is not None:
                     tensor.producer, tensor.declared = node, declared.get(name)
             if node.op_type == "Constant" and not node.domain:
                 self._add_constant(node)
-            else:
-                nodes.append(node)
+            nodes.append(node)
         return nodes
 
     def _make_node(self, proto: NodeProto) -> Node:
@@ -102,6 +104,9 @@ class Scope:
         node = Node(
             self.label + name_of(proto), proto, opset, inputs, outputs, self.settings, self.is_derived
         )
+        node.is_nested = self.body.is_nested
+        if not self.is_derived and called_by(proto) not in self.settings.functions:
+            _check_signature(node)
         for tensor in dict.fromkeys((*inputs, *map(self.find, captured_by(proto)))):
             if tensor is not None:
                 tensor.consumers.append(node)
@@ -128,7 +133,6 @@ class Scope:
         tensor = node.outputs[0]
         can_stay = self._attach(tensor, constants.value_of(node.proto.attribute[0]))
         if can_stay and tensor.keeps_name and tensor.dtype not in MISSING:
-            self.body.nodes.append(node.proto)
             tensor.stored = tensor.name
 
     def _attach(self, tensor: Tensor, stored: constants.Stored) -> bool:
@@ -137,6 +141,32 @@ class Scope:
         return (
             isinstance(stored, TensorProto) and not tensor.narrowed and edge_of(tensor.dtype) is tensor.dtype
         )
+
+
+Visit = Callable[[Node, Scope], None]
+
+
+def _check_signature(node: Node) -> None:
+    """So that rules can rely on what the op requires."""
+    schema = node.schema
+    if schema is None:
+        return
+    for kind, given, formal, fewest, most in (
+        ("input", node.inputs, schema.inputs, schema.min_input, schema.max_input),
+        ("output", node.outputs, schema.outputs, schema.min_output, schema.max_output),
+    ):
+        if not fewest <= len(given) <= most:
+            wanted = f"at least {fewest}" if len(given) < fewest else f"at most {most}"
+            raise ModelError(f"{node} has {len(given)} {kind}s, and opset {node.opset} wants {wanted}.")
+        for tensor, parameter in zip(given, formal, strict=False):
+            # Exporters leave out Resize's roi and scales, which opset 11 wants as empty tensors.
+            is_required = parameter.option == defs.OpSchema.FormalParameterOption.Single
+            if tensor is None and is_required and node.op_type != "Resize":
+                raise ModelError(f'{node} lacks its {kind} "{parameter.name}".')
+    present = {attribute.name for attribute in node.proto.attribute}
+    for name, attribute in schema.attributes.items():
+        if attribute.required and name not in present:
+            raise ModelError(f'{node} lacks its attribute "{name}".')
 
 
 def mark_shape_setters(nodes: Sequence[Node]) -> None:

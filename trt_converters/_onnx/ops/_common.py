@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..._dtypes import INT8, Array
 from ..._errors import ConversionError
 from ..expansion import Graph
@@ -71,4 +69,4 @@ def static_length(tensor: Tensor, axis: int) -> int:
 
 def iota(graph: Graph, count: Tensor) -> Any:
     """0, 1... as int64, for a count of one element."""
-    return graph.Range(0, graph.Reshape(count, np.zeros(0, np.int64)) if count.rank else count, 1)
+    return graph.Range(0, graph.Reshape(count, []) if count.rank else count, 1)

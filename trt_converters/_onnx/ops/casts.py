@@ -23,7 +23,7 @@ def _needs_converter(node: Node) -> str | None:
     x, y = node.inputs[0], node.outputs[0]
     if not {x.dtype, y.dtype} <= set(ALL):
         return None
-    reads = x.dtype not in MISSING or (x.dtype in BYTES and x.is_input)
+    reads = x.dtype not in MISSING or (x.dtype == UINT8 and x.is_input and not node.is_nested)
     reads = reads or (x.dtype == INT8 and x.is_native and not x.is_constant)
     writes = (
         y.dtype not in MISSING or y.dtype == INT8 or (y.dtype == UINT8 and y.is_output and not y.consumers)
@@ -40,7 +40,7 @@ def cast(network: Network, node: Node, x: Any) -> Any:
     return tc.cast(network, x, node.outputs[0].dtype)
 
 
-@onnx_expansion("CastLike", when=is_refused)
+@onnx_expansion("CastLike", when=lambda node: node.is_derived or is_refused(node))
 def cast_like(graph: Graph, node: Node, x: Tensor, like: Tensor) -> Any:
     if not like.elem_type:
         raise ConversionError(f'the dtype of "{like.name}" cannot be inferred')

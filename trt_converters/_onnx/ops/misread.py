@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..expansion import Graph
 from ..nodes import Node
 from ..rules import onnx_expansion
@@ -37,6 +39,26 @@ def _is_default(node: Node, name: str) -> bool:
 @onnx_expansion(list(_IGNORED), when=_has_ignored_attribute)
 def by_definition(graph: Graph, node: Node, *_: Any) -> Any:
     return graph.body_of(node)
+
+
+def _slices_leading_axes(node: Node) -> str | None:
+    if node.input(3) is None and node.inputs[1].size not in (
+        None,
+        node.inputs[0].rank or node.inputs[1].size,
+    ):
+        return "without axes, TensorRT wants a start for every axis"
+    return None
+
+
+@onnx_expansion("Slice", when=_slices_leading_axes)
+def with_axes(graph: Graph, node: Node, x: Tensor, starts: Tensor, ends: Tensor, _: None, steps: Any) -> Any:
+    return graph.again(x, starts, ends, np.arange(starts.size or 0, dtype=starts.dtype), steps)
+
+
+@onnx_expansion("Range", when=lambda node: node.is_derived and any(x.rank for x in node.inputs))
+def with_scalars(graph: Graph, node: Node, *bounds: Tensor) -> Any:
+    """Some of ONNX's own function bodies pass vectors of one, which its checker then refuses."""
+    return graph.again(*(graph.Reshape(bound, []) for bound in bounds))
 
 
 def _leaves_out_upper(node: Node) -> str | None:
