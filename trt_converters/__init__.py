@@ -28,13 +28,26 @@ from ._network import create_network
 from ._ops import *  # noqa: F403
 
 if TYPE_CHECKING:
-    pass
+    from . import kernels as kernels
+    from ._engine.build import build_engine as build_engine
+    from ._engine.from_onnx import build_onnx as build_onnx
+    from ._engine.runner import Runner as Runner
+    from ._export.evaluation import evaluate as evaluate
+    from ._export.model import export as export
+    from ._onnx.rewrite import rewrite as rewrite
+    from ._onnx.rules import onnx_converter as onnx_converter
+    from ._plugins.custom import CustomKernel as CustomKernel
+    from ._plugins.plugin import register_plugins as register_plugins
 
 __version__ = "0.1.0"
 
 # These load onnx or CUDA's bindings, so they are imported on first use.
 _LAZY = {
+    "CustomKernel": "._plugins.custom",
+    "Runner": "._engine.runner",
+    "register_plugins": "._plugins.plugin",
     "build_engine": "._engine.build",
+    "build_onnx": "._engine.from_onnx",
     "evaluate": "._export.evaluation",
     "export": "._export.model",
     "onnx_converter": "._onnx.rules",
@@ -55,6 +68,7 @@ __all__ = [
     "reference",
 ]
 __all__ += _ops.__all__
+__all__ += [*_LAZY, "kernels"]
 
 
 def __getattr__(name: str) -> Any:
@@ -66,4 +80,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_LAZY})
+    return sorted(__all__)
