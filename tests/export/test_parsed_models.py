@@ -50,11 +50,13 @@ BODIES = [
     "y = DepthToSpace<blocksize=2>(x)",
     *(
         f"""m = ReduceMax<keepdims=0>(x) z = Constant<value=float{{0}}>() p = {test}(m, z)
-        y = If(p) <then_branch = a () => (t) {{t = Relu(x)}}, else_branch = b () => (e) {{e = Neg(x)}}>"""
+        y = If(p) <then_branch = a () => (t) {{t = Relu(x)}},
+        else_branch = b () => (e) {{e = Neg(x)}}>"""
         for test in ("Less", "Greater")
     ),
     """n = Constant<value=int64{3}>()
-    start = Relu(x) last, y = Loop(n, , start) <body = b (int64 i, bool go, float[?,4,5,6] s) => (bool on, t, each)
+    start = Relu(x)
+    last, y = Loop(n, , start) <body = b (int64 i, bool go, float[?,4,5,6] s) => (bool on, t, each)
     {on = Constant<value=bool{1}>() f = Cast<to=1>(i) t = Add(s, f) each = Mul(t, x)}>""",
     """go = Constant<value=bool{1}>() start = Relu(x)
     y = Loop("", go, start) <body = b (int64 i, bool was, float[?,4,5,6] s) => (bool on, t)

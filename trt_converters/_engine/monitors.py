@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from .._backend import Network, trt
+from .._signals import handling
 
 _QUIET_SECONDS = 2.0  # a build that ends sooner shows no bar, unless one was asked for
 
@@ -89,15 +90,10 @@ def watch_progress(config: Any, progress: bool | None) -> Iterator[None]:
 def _deferred_interrupt() -> Iterator[threading.Event]:
     """The bindings swallow a KeyboardInterrupt raised in a callback, so hold it until the build stops."""
     interrupted = threading.Event()
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if not on_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield interrupted
-        return
-    signal.signal(signal.SIGINT, lambda *_: interrupted.set())
     try:
-        yield interrupted
+        with handling(signal.SIGINT, lambda *_: interrupted.set(), instead_of=signal.default_int_handler):
+            yield interrupted
     finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         if interrupted.is_set():
             raise KeyboardInterrupt
 

@@ -1,6 +1,7 @@
 """Checking the ranges given for a network's inputs, and turning them into an optimisation profile."""
 
 import difflib
+import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,44 +37,42 @@ class Profile:
 
 def plan_profile(network: Network, shapes: Ranges | None, shape_inputs: Ranges | None) -> Profile:
     inputs = {tensor.name: tensor for tensor in map(network.get_input, range(network.num_inputs))}
-    given_shapes = read_shapes(shapes, {name: tuple(tensor.shape) for name, tensor in inputs.items()})
-    given_values = {}
-    for name, spec in _entries(shape_inputs, inputs, "shape_inputs"):
-        given_values[name] = _read_values(inputs[name], spec)
-
-    dynamic = [name for name, tensor in inputs.items() if -1 in tuple(tensor.shape)]
-    problems = [
-        _explain_missing_shape(name, tuple(inputs[name].shape))
-        for name in dynamic
-        if name not in given_shapes
-    ]
-    problems += [
-        f'The values of input "{name}" set a shape, so the engine needs their range. Give '
-        f'shape_inputs={{"{name}": (min, opt, max)}}, or --shape-input {name}=MIN,OPT,MAX.'
-        for name, tensor in inputs.items()
-        if tensor.is_shape_tensor and name not in given_values
-    ]
-    if problems:
-        raise BuildError("\n".join(problems))
-    _check_named_axes(inputs, given_shapes)
-    return Profile({name: given_shapes[name] for name in dynamic}, given_values)
+    declared = {name: tuple(tensor.shape) for name, tensor in inputs.items()}
+    ranges = check_shapes(shapes, declared)
+    _check_named_axes(inputs, ranges)
+    values = {
+        name: _read_values(inputs[name], x) for name, x in _entries(shape_inputs, inputs, "shape_inputs")
+    }
+    if lacking := [name for name, tensor in inputs.items() if tensor.is_shape_tensor and name not in values]:
+        raise BuildError("\n".join(map(_explain_missing_values, lacking)))
+    return Profile({name: bounds for name, bounds in ranges.items() if -1 in declared[name]}, values)
 
 
-def read_shapes(shapes: Ranges | None, declared: Mapping[str, Sequence[int] | None]) -> dict[str, Range]:
-    """Check ranges against the inputs' shapes, in which -1 is a dynamic axis and None an unknown rank."""
-    ranges = {}
-    for name, spec in _entries(shapes, declared, "shapes"):
-        ranges[name] = bounds = read_range(name, spec)
+def check_shapes(
+    shapes: Ranges | None, declared: Mapping[str, tuple[int, ...] | None], complete: bool = True
+) -> dict[str, Range]:
+    """In `declared`, -1 is a dynamic axis, which needs a range if `complete`. None is an unknown rank."""
+    ranges = read_ranges(shapes, declared, "shapes")
+    for name, bounds in ranges.items():
         expected = declared[name]
         for shape in bounds:
             if any(length < 0 for length in shape):
                 raise BuildError(f'The shape {shape} given for input "{name}" has a negative length.')
             if expected is not None:
-                _check_fits(name, shape, tuple(expected))
+                _check_fits(name, shape, expected)
+    lacking = [
+        (name, shape) for name, shape in declared.items() if shape and -1 in shape and name not in ranges
+    ]
+    if complete and lacking:
+        raise BuildError("\n".join(_explain_missing_shape(*entry) for entry in lacking))
     return ranges
 
 
-def read_range(name: str, spec: Any) -> Range:
+def read_ranges(given: Ranges | None, names: Iterable[str], argument: str) -> dict[str, Range]:
+    return {name: _read_range(name, spec) for name, spec in _entries(given, names, argument)}
+
+
+def _read_range(name: str, spec: Any) -> Range:
     try:
         if _is_integer(spec):
             spec = (spec,)
@@ -136,17 +135,22 @@ def _read_values(tensor: ITensor, spec: Any) -> Range:
             f'The values of input "{name}" set no shape, so it takes no range of values. '
             "For the range of its shape, use shapes= or --shape."
         )
-    count = 1
-    for length in shape:
-        count *= length
+    count = math.prod(shape)
     if count == 1 and isinstance(spec, Sequence) and len(spec) == 3 and all(map(_is_integer, spec)):
         spec = [(value,) for value in spec]
-    bounds = read_range(name, spec)
+    bounds = _read_range(name, spec)
     if len(bounds.min) != count:
         raise BuildError(
             f'Input "{name}" has shape {shape}, so {count} values, but its range has {len(bounds.min)}.'
         )
     return bounds
+
+
+def _explain_missing_values(name: str) -> str:
+    return (
+        f'The values of input "{name}" set a shape, so the engine needs their range. Give '
+        f'shape_inputs={{"{name}": (min, opt, max)}}, or --shape-input {name}=MIN,OPT,MAX.'
+    )
 
 
 def _explain_missing_shape(name: str, shape: tuple[int, ...]) -> str:

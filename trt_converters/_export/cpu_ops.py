@@ -5,6 +5,7 @@ kernels, skips the rounding between float16 nodes, and kills the process on `INT
 """
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -204,7 +205,7 @@ def run_node(node: Node, arguments: Sequence[Array | None]) -> list[Array]:
     ]
 
 
-def open_session(model: bytes | str) -> Any:
+def open_session(model: bytes | str, base_dir: os.PathLike[str] | None = None, threads: int = 0) -> Any:
     """An onnxruntime session that runs the nodes as they are written."""
     import onnxruntime  # slow to import, and most networks never need it
 
@@ -212,7 +213,11 @@ def open_session(model: bytes | str) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4  # errors arrive as exceptions
     options.enable_cpu_mem_arena = False
-    options.intra_op_num_threads = 1 if isinstance(model, bytes) else 0
+    options.intra_op_num_threads = threads
+    if base_dir is not None:
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(base_dir)
+        )
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
@@ -224,4 +229,4 @@ def _session(serialized_node: bytes, input_types: tuple[tuple[str, DType], ...])
         [node], node.op_type, inputs, [onnx.ValueInfoProto(name=y) for y in node.output]
     )
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
-    return open_session(model.SerializeToString())
+    return open_session(model.SerializeToString(), threads=1)  # many of these stay open

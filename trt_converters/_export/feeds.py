@@ -33,7 +33,7 @@ def read_feeds(
     named_axes: dict[str, tuple[str, int]] = {}
     for tensor in inputs:
         name, expected, stored = tensor.name, shape_of(tensor), dtype_of(tensor)
-        array = _as_array(name, feeds[name], true_dtypes.get(name, stored))
+        array = as_array(name, feeds[name], true_dtypes.get(name, stored))
         if not fits(array.shape, expected):
             raise EvaluationError(f'Input "{name}" has shape {expected}, but its feed has {array.shape}.')
         for axis, length in enumerate(array.shape):
@@ -47,7 +47,7 @@ def read_feeds(
     return arrays
 
 
-def _as_array(name: str, value: Any, dtype: DType) -> Array:
+def as_array(name: str, value: Any, dtype: DType) -> Array:
     if hasattr(value, "dtype"):
         array = np.asarray(value)
         if array.dtype != dtype and array.dtype.newbyteorder() != dtype:

@@ -53,7 +53,8 @@ def onnx_type(dtype: DType) -> int:
 
 
 def node_proto(node: Node) -> onnx.NodeProto:
-    proto = onnx.NodeProto(op_type=node.op, input=node.inputs, output=node.outputs)
+    domain = node.attributes.get("plugin_namespace")
+    proto = onnx.NodeProto(op_type=node.op, domain=domain, input=node.inputs, output=node.outputs)
     for key, value in node.attributes.items():
         if isinstance(value, Graph):
             value = _subgraph_proto(value, key)

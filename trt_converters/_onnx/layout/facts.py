@@ -13,7 +13,7 @@ _MAX_SHAPE_ELEMENTS = 64
 
 
 def infer_types(model: ModelProto) -> GraphProto:
-    """A twin of the graph, without its weights, whose value_info is inferred. The model's own may be stale."""
+    """A twin of the graph without weights. Its value_info is inferred, as the model's may be stale."""
     twin = ModelProto(ir_version=max(model.ir_version, 4), opset_import=model.opset_import)
     twin.functions.extend(model.functions)
     graph, given = twin.graph, {value.name for value in model.graph.input}

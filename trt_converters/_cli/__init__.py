@@ -1,0 +1,44 @@
+"""The `trt-converters` command."""
+
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from .._errors import Error
+from .arguments import make_parser
+
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports those signals
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args(argv)
+    try:
+        # Loaded only now, so that --help is quick and doctor works whatever else is broken.
+        module, function = arguments.handler.split(":")
+        status = getattr(importlib.import_module(f".{module}", __name__), function)(arguments)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except Exception as error:
+        if arguments.verbose:
+            traceback.print_exc()
+        print(f"trt-converters: error: {_explain(error, getattr(arguments, 'model', None))}", file=sys.stderr)
+        return 1
+
+
+def _explain(error: Exception, model: object) -> str:
+    if isinstance(error, Error):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    if isinstance(error, MemoryError):
+        return "There is not enough memory."
+    where = f" while working on {model}, which may be malformed" if model else ""
+    return f"Unexpected {type(error).__name__}{where}: {error}\nRun with --verbose for the traceback."

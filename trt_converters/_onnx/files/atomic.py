@@ -1,0 +1,66 @@
+"""Replacing files all at once or not at all."""
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from ..._signals import handling
+
+_STOPS = (signal.SIGINT, signal.SIGTERM)
+
+
+def check_writable(path: Path) -> None:
+    """Fail before the work, not after it."""
+    folder = path.resolve().parent
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "it is a folder, and the output must be a file", str(path))
+    if not folder.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "its folder does not exist", str(path))
+    if not os.access(path if _is_special(path) else folder, os.W_OK):
+        raise PermissionError(errno.EACCES, "there is no permission to write there", str(path))
+
+
+def _is_special(path: Path) -> bool:
+    return path.exists() and not path.is_file()  # /dev/null or a pipe, which must not be replaced
+
+
+@contextlib.contextmanager
+def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
+    """Files that take the places of `paths` if the block ends well, and vanish if it does not."""
+    for path in paths:
+        check_writable(path)
+    moves: list[tuple[Path, Path]] = []
+    with contextlib.ExitStack() as cleanup:
+        for number in _STOPS:  # dying on the spot would leave the partial files behind
+            cleanup.enter_context(handling(number, _exit, instead_of=signal.SIG_DFL))
+        files: list[BinaryIO] = []
+        with contextlib.ExitStack() as opened:
+            for path in paths:
+                if not _is_special(path):
+                    target = path.resolve()  # a link stays a link
+                    path = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.partial")
+                    cleanup.callback(path.unlink, missing_ok=True)
+                    moves.append((path, target))
+                files.append(opened.enter_context(open(path, "wb")))
+            yield files
+            for file in files:
+                file.flush()
+                if not _is_special(Path(file.name)):
+                    os.fsync(file.fileno())
+        for temporary, target in moves:
+            if target.exists():
+                shutil.copymode(target, temporary)
+        for number in _STOPS:  # a model and its data go together
+            cleanup.enter_context(handling(number, signal.SIG_IGN))
+        for temporary, target in moves:
+            os.replace(temporary, target)
+
+
+def _exit(number: int, _: object) -> None:
+    raise SystemExit(128 + number)

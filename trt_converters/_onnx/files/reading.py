@@ -1,0 +1,124 @@
+"""Reading a model. Its external data is checked, but stays on the disk."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto
+
+from ..._errors import ModelError
+from .external import (
+    MAX_INLINE_BYTES,
+    MAX_PROTOBUF_BYTES,
+    Extent,
+    bytes_needed,
+    extent_of,
+    is_external,
+    set_extent,
+    stored_tensors,
+)
+
+_LFS_POINTER = b"version https://git-lfs"
+_OTHER_FORMATS = {
+    _LFS_POINTER: "a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export it to ONNX first",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    b"ftrt": "a TensorRT engine, not an ONNX model",
+    b"<!doctype": "a web page, not an ONNX model. Download the raw file",
+    b"<html": "a web page, not an ONNX model. Download the raw file",
+}
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    model: ModelProto
+    base_dir: Path  # what the locations of external data are relative to
+    data_files: frozenset[Path]
+
+
+def read_model(path: str | os.PathLike[str]) -> ModelFile:
+    path = Path(path)
+    try:
+        model = _decode(path)
+        return _locate_data(model, path)
+    except OSError as error:
+        raise ModelError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
+
+
+def _decode(path: Path) -> ModelProto:
+    if path.stat().st_size > MAX_PROTOBUF_BYTES:
+        raise ModelError(
+            f"{path} is over 2 GB, the limit of an ONNX file. Store its weights as external data."
+        )
+    with open(path, "rb") as file:
+        content = file.read(MAX_PROTOBUF_BYTES)
+    if not content:
+        raise ModelError(f"{path} is empty.")
+    for start, kind in _OTHER_FORMATS.items():
+        if content[:32].lower().startswith(start.lower()):
+            raise ModelError(f"{path} is {kind}.")
+    try:
+        model = ModelProto.FromString(content)
+    except DecodeError as error:
+        raise ModelError(
+            f"{path} ({len(content):,} bytes) is truncated, is not an ONNX model, or nests too deeply."
+        ) from error
+    # A file that is cut between two fields still decodes.
+    if not model.HasField("graph") or (not model.opset_import and model.ir_version >= 3):
+        lacking = "opset" if model.HasField("graph") else "graph"
+        raise ModelError(f"{path} is truncated or is not an ONNX model: it has no {lacking}.")
+    return model
+
+
+def _locate_data(model: ModelProto, path: Path) -> ModelFile:
+    tensors = [(tensor, extent_of(tensor)) for tensor in stored_tensors(model) if is_external(tensor)]
+    users = {extent.location: tensor.name for tensor, extent in reversed(tensors)}
+    # In a download cache, the model and its data are both links into one other folder.
+    folders = path.parent.resolve(), path.resolve().parent
+    files = {location: _find(path, location, name, folders) for location, name in users.items()}
+    base_dir = next((x for x in folders if all(file.is_relative_to(x) for file in files.values())), None)
+    if base_dir is None:
+        raise ModelError(f"The external data of {path} is split between {folders[0]} and {folders[1]}.")
+
+    sizes = {location: file.stat().st_size for location, file in files.items()}
+    for tensor, (location, offset, length) in tensors:
+        file, size = files[location], sizes[location]
+        length = max(size - offset, 0) if length is None else length
+        if offset + length > size:
+            raise ModelError(
+                f"{file} is truncated: it has {size:,} bytes, "
+                f'and tensor "{tensor.name}" ends at {offset + length:,}.'
+            )
+        if bytes_needed(tensor) not in (None, length):
+            raise ModelError(
+                f'Tensor "{tensor.name}" needs {bytes_needed(tensor):,} bytes, but has {length:,} in {file}.'
+            )
+        if length <= MAX_INLINE_BYTES:
+            _load(tensor, file, offset, length)
+        else:
+            set_extent(tensor, Extent(file.relative_to(base_dir).as_posix(), offset, length))
+    return ModelFile(model, base_dir, frozenset(files.values()))
+
+
+def _find(path: Path, location: str, tensor_name: str, folders: tuple[Path, Path]) -> Path:
+    subject = f'Tensor "{tensor_name}" of {path} is stored in "{location}"'
+    file = next((x / location for x in folders if (x / location).exists()), folders[0] / location).resolve()
+    if not any(file.is_relative_to(folder) for folder in folders):
+        raise ModelError(
+            f"{subject}, which leads outside the model's folder. Move the data beside the model."
+        )
+    if not file.is_file():
+        raise ModelError(f"{subject}, which is missing. Put that file of external data in {folders[0]}.")
+    with open(file, "rb") as stream:
+        if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise ModelError(f"{subject}, which is {_OTHER_FORMATS[_LFS_POINTER]}.")
+    return file
+
+
+def _load(tensor: TensorProto, file: Path, offset: int, length: int) -> None:
+    with open(file, "rb") as stream:
+        stream.seek(offset)
+        tensor.raw_data = stream.read(length)
+    tensor.ClearField("data_location")
+    del tensor.external_data[:]
