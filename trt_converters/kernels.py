@@ -200,7 +200,7 @@ def dynamic_quantize(
     out: Sequence[Any] | None = None,
     stream: Any = None,
 ) -> tuple[Any, Any, Any]:
-    """Return (q, scale, zero_point). `out` is such a tuple, with None for what is to be allocated or absent."""
+    """Return (q, scale, zero_point). `out` is such a tuple, with None for a new or absent array."""
     if out is None:
         out = (None, None, None)
     elif not isinstance(out, tuple | list) or len(out) != 3:

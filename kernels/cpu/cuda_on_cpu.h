@@ -63,19 +63,10 @@ using cuda_on_cpu::blockDim;
 using cuda_on_cpu::blockIdx;
 using cuda_on_cpu::gridDim;
 using cuda_on_cpu::threadIdx;
-constexpr int warpSize = 32;
 
 inline void __syncthreads() { cuda_on_cpu::sync_block(); }
-inline void __syncwarp(unsigned = ~0u) { cuda_on_cpu::exchange(0, 0); }
-template <class T> T __shfl_sync(unsigned, T value, int source) { return cuda_on_cpu::shuffle(value, source & 31); }
 template <class T> T __shfl_xor_sync(unsigned, T value, int mask) {
   return cuda_on_cpu::shuffle(value, cuda_on_cpu::lane() ^ mask);
-}
-template <class T> T __shfl_down_sync(unsigned, T value, unsigned distance) {
-  return cuda_on_cpu::shuffle(value, cuda_on_cpu::lane() + distance);
-}
-template <class T> T __shfl_up_sync(unsigned, T value, unsigned distance) {
-  return cuda_on_cpu::shuffle(value, cuda_on_cpu::lane() - distance);
 }
 
 template <class T, class U> T atomicAdd(T* address, U value) {
@@ -105,10 +96,8 @@ double fabs(double) noexcept, floor(double) noexcept;
 double fmod(double, double) noexcept, copysign(double, double) noexcept;
 }
 
+#ifndef CUDA_ON_CPU_HAS_MATH_H
 // CUDA's leave a signalling NaN out too; glibc's do not.
-namespace cuda_on_cpu {
-inline float least(float a, float b) { return a < b || b != b ? a : b; }
-inline float most(float a, float b) { return a > b || b != b ? a : b; }
-}  // namespace cuda_on_cpu
-#define fminf cuda_on_cpu::least
-#define fmaxf cuda_on_cpu::most
+inline float fminf(float a, float b) { return a < b || b != b ? a : b; }
+inline float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
+#endif

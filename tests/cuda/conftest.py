@@ -1,3 +1,6 @@
+import os
+import sys
+
 import pytest
 
 from tests.cuda.harness import CpuTarget, GpuTarget
@@ -21,3 +24,20 @@ def gpu():
 @pytest.fixture(scope="session", params=["on_cpu", "on_gpu"])
 def target(request):
     return request.getfixturevalue(request.param.removeprefix("on_"))
+
+
+@pytest.fixture
+def driver():
+    """The stand-in driver, with an empty record of calls. No context may be left current."""
+    module = sys.modules.get("tests.cuda.stand_in_driver")
+    if module is None:
+        pytest.skip("runs in test_subprocesses.py, on the stand-in driver")
+    module.DRIVER.calls.clear()
+    yield module.DRIVER
+    assert not any(module.DRIVER.stacks.values())
+
+
+@pytest.fixture(scope="session")
+def everything():
+    """Whether to compile and sanitize every program, which takes minutes, and not a sample."""
+    return bool(os.environ.get("TRT_CONVERTERS_TEST_EVERYTHING"))

@@ -94,7 +94,8 @@ class GpuTarget(Target):
             return self.gpuarray.to_gpu(raw if raw.size else np.zeros(1, np.uint8))
 
     def window(self, whole, start, like):
-        return self.gpuarray.GPUArray(like.shape, like.dtype, gpudata=whole.ptr + start, base=whole)
+        with self.active():
+            return self.gpuarray.GPUArray(like.shape, like.dtype, gpudata=whole.ptr + start, base=whole)
 
     def fetch(self, array):
         raw = np.empty(array.nbytes, np.uint8)
@@ -150,3 +151,32 @@ def random_bits(dtype, shape, seed=0):
 def ordinary(dtype, shape, seed=0):
     values = np.random.default_rng(seed).normal(3, 20, shape)
     return np.asarray(values if dtype in FLOATS else np.int64(values)).astype(dtype)
+
+
+def new_stream():
+    """The handle of a stream that pycuda did not make, and that does not wait for the default stream."""
+    with device.get(0).current():
+        return int(device.call("cuStreamCreate", 1))
+
+
+def wait_for(stream):
+    with device.get(0).current():
+        device.call("cuStreamSynchronize", stream)
+
+
+def capture(stream, work):
+    """Record `work` in a CUDA graph, in the strictest mode, and return a function that replays it."""
+    with device.get(0).current():
+        device.call("cuStreamBeginCapture", stream, device.driver().CUstreamCaptureMode(0))
+        try:
+            work()
+        finally:
+            graph = device.call("cuStreamEndCapture", stream)
+        executable = device.call("cuGraphInstantiate", graph, 0)
+
+    def replay():
+        with device.get(0).current():
+            device.call("cuGraphLaunch", executable, stream)
+        wait_for(stream)
+
+    return replay

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._dtypes import DType, as_dtype
-from .._errors import ConversionError
+from .._errors import ConversionError, ExecutionError
 from . import device
 from .emulator import Cpu
 from .program import Shape, Spec
@@ -97,8 +97,11 @@ class Pycuda(Library):
         return None
 
     def empty(self, spec: Spec, place: Place, stream: Any) -> Any:
-        with device.get(place).current_in_pycuda():
-            return importlib.import_module("pycuda.gpuarray").empty(spec.dims, spec.dtype)
+        try:
+            with device.get(place).current_in_pycuda():
+                return importlib.import_module("pycuda.gpuarray").empty(spec.dims, spec.dtype)
+        except device.pycuda().Error as error:
+            raise ExecutionError(f"Cannot allocate a result of {spec.nbytes} bytes: {error}") from error
 
 
 class Cupy(Library):

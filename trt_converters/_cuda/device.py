@@ -64,21 +64,23 @@ def call(name: str, *arguments: Any) -> Any:
 
 
 class Device:
-    """One GPU. Its primary context, which TensorRT, PyTorch and CuPy also use, is never released."""
+    """A GPU and a context on it. By default that is the primary one, which is then never released."""
 
-    def __init__(self, ordinal: int) -> None:
+    def __init__(self, ordinal: int, context: Any = None) -> None:
         count = call("cuDeviceGetCount")
         if not 0 <= ordinal < count:
             raise UnavailableError(f"There is no GPU {ordinal}: the driver offers {count}.")
         self.ordinal = ordinal
-        handle = call("cuDeviceGet", ordinal)
+        handle, attributes = call("cuDeviceGet", ordinal), driver().CUdevice_attribute
         major, minor, self.multiprocessors = (
-            call("cuDeviceGetAttribute", driver().CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], handle)
+            call("cuDeviceGetAttribute", getattr(attributes, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)
             for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
         )
         self.arch = f"sm_{major}{minor}"
-        self.context = call("cuDevicePrimaryCtxRetain", handle)
-        _ordinals[int(self.context)] = ordinal
+        self.context = context
+        if context is None:
+            self.context = call("cuDevicePrimaryCtxRetain", handle)
+            _ordinals[int(self.context)] = ordinal
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -103,7 +105,7 @@ class Device:
 
     @functools.cached_property
     def scratch_pool(self) -> Any:
-        """For stream-ordered workspaces. The default pool would return its memory at every synchronisation."""
+        """For stream-ordered workspaces. The default pool gives up its memory at every synchronisation."""
         api = driver()
         properties = api.CUmemPoolProps()
         properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
@@ -118,6 +120,7 @@ class Device:
 
 _devices: dict[int, Device] = {}
 _ordinals: dict[int, int] = {}  # by primary context
+_in_other_contexts: dict[int, Device] = {}
 _lock = threading.Lock()
 
 
@@ -135,6 +138,17 @@ def get(ordinal: int | None = None) -> Device:
         if ordinal not in _devices:
             _devices[ordinal] = Device(ordinal)
         return _devices[ordinal]
+
+
+def in_current_context() -> Device:
+    """For plugins, which must run in the context that TensorRT was given, primary or not."""
+    primary, context = get(), call("cuCtxGetCurrent")
+    if int(context) in (0, int(primary.context)):
+        return primary
+    with _lock:  # by id: a new context may get the handle of one that was destroyed
+        return _in_other_contexts.setdefault(
+            int(call("cuCtxGetId", context)), Device(primary.ordinal, context)
+        )
 
 
 @functools.cache

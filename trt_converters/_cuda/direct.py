@@ -58,7 +58,7 @@ def call(
     stream: Any,
     like: Any = None,
 ) -> tuple[Any, ...]:
-    """Run an op. `out` has an array or None for each output; `like` chooses the library when nothing else does."""
+    """Run an op. `out` has an array or None for each output; `like` may choose the library."""
     arguments = operands + out if like is None else (*operands, *out, like)
     key = [op, planner, settings, Settings.tuning, type(stream)]
     slots: list[int] = []

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import BuildError, ExecutionError, UnavailableError
-from . import cache
+from . import cache, nvrtc
 from .launcher import Run
 from .program import SOURCES, Launch, Plan, Program, sources_digest
 
@@ -79,10 +79,13 @@ def _scheduler() -> Any:
 @functools.cache
 def _load(program: Program, sanitize: bool) -> ctypes.CDLL:
     _scheduler()
-    lines = [] if program.builtin else ["#include <math.h>"]
-    lines += ['#include "cpu/cuda_on_cpu.h"', f'#line 1 "{program.name}.cu"', program.source]
+    header = "cuda_on_cpu.h" if program.builtin else "for_custom_kernels.h"
+    lines = [f'#include "cpu/{header}"', f'#line 1 "{program.name}.cu"', program.source]
     lines += [f"CPU_ENTRY({entry})" for entry in program.entries]
     flags = _SANITIZED if sanitize else _PLAIN if program.builtin else ()
+    if not program.builtin and "#include" in program.source:
+        folders = nvrtc.cuda_headers()
+        flags += tuple(f"-I{folder}{part}" for folder in folders for part in ("", "/cccl"))
     return ctypes.CDLL(_build(program.name, "\n".join(lines), flags))
 
 

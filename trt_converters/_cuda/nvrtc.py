@@ -47,7 +47,7 @@ def require_architecture(arch: str) -> None:
 
 
 @functools.cache
-def _cuda_headers() -> list[str]:
+def cuda_headers() -> list[str]:
     """Where cuda_fp16.h and the like are, for users' kernels."""
     found = importlib.import_module("cuda.pathfinder").find_nvidia_header_directory("cudart")
     return [found] if found else []
@@ -66,7 +66,7 @@ def compile_program(program: Program, arch: str) -> tuple[Path, bytes]:
 
 
 def _compile(program: Program, options: list[str]) -> bytes:
-    folders = [SOURCES] if program.builtin else _cuda_headers()
+    folders = [SOURCES] if program.builtin else cuda_headers()
     flags = [flag.encode() for flag in [*options, *(f"--include-path={folder}" for folder in folders)]]
     unit = _call("nvrtcCreateProgram", program.source.encode(), f"{program.name}.cu".encode(), 0, [], [])
     try:

@@ -1,13 +1,129 @@
-"""Adding kernel layers to a network."""
+"""Adding kernel layers to a network. Tensors are carriers, in and out, and `dtype` is the true dtype."""
 
-from .._backend import is_rtx
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._backend import ITensor, Network, is_rtx
+from .._dtypes import BOOL, INT8, INT32, INT64, UINT8, DType, carrier_of, from_trt
 from .._errors import UnavailableError
+from .._graph import shapes
+from .._graph.call import Call
+from .._graph.expr import Expr, larger, where
+from . import kinds
+from .describe import metadata_of
+from .draft import add_draft, is_drafting
+from .plugin import plugin_class, register_plugins
+
+# A network does not keep its plugins alive.
+_plugins: "weakref.WeakKeyDictionary[Network, list[Any]]" = weakref.WeakKeyDictionary()
 
 
 def require_plugins(op: str) -> None:
-    if is_rtx():
+    if not is_drafting() and is_rtx():
         raise UnavailableError(
             f"{op}: a CUDA kernel runs as a plugin, and TensorRT-RTX has no plugins. "
             "Install standard TensorRT with `pip install tensorrt`, or use native layers: "
             'impl="layers", and float32 for float64 arithmetic.'
         )
+
+
+def _call(network: Network, op: str, name: str) -> Call:
+    call = Call(network, op)
+    call.label = f"{name}/kernel"
+    return call
+
+
+def to_port(x: Expr, dtype: DType, port: DType) -> Expr:
+    if port == INT8 and dtype == UINT8:
+        x = where(x > 127, x - 256, x)
+    # Not folded: an int8 constant is legal only before a dequantize layer.
+    return Expr.of(x.call, x.tensor()).to(port)
+
+
+def from_port(x: Expr, dtype: DType) -> Expr:
+    if x.dtype == INT8 and dtype == UINT8:
+        signed = x.to(INT32)
+        return where(signed < 0, signed + 256, signed)
+    return x.to(carrier_of(dtype))
+
+
+def add_kernel(call: Call, kind: kinds.Kind, inputs: Sequence[Expr]) -> list[Expr]:
+    """The inputs and outputs are ports."""
+    require_plugins(call.title)
+    kind.program()  # refuses a dtype or scheme here, and not in the builder
+    if is_drafting():
+        return [Expr.of(call, tensor) for tensor in add_draft(call, kind, inputs)]
+    register_plugins()
+    network, plugin, tensors = call.network, plugin_class()(kind), [x.tensor() for x in inputs]
+    _plugins.setdefault(network, []).append(plugin)
+    call.add(lambda network: network.add_plugin_v3(tensors, [], plugin))
+    layer = network.get_layer(network.num_layers - 1)
+    layer.metadata = metadata_of(kind)
+    for index in range(1, layer.num_outputs):
+        layer.get_output(index).name = f"{layer.name}_{index}"
+    return [Expr.of(call, layer.get_output(index)) for index in range(layer.num_outputs)]
+
+
+def _run(
+    call: Call, kind: kinds.Kind, tensors: Sequence[ITensor], result: DType, messengers: Sequence[Expr] = ()
+) -> ITensor:
+    inputs = [Expr.of(call, tensor) for tensor in tensors]
+    inputs = [x.to(INT8) if x.dtype == BOOL else x for x in inputs]
+    return from_port(add_kernel(call, kind, [*inputs, *messengers])[0], result).tensor()
+
+
+def _messenger(call: Call, values: Sequence[Expr]) -> Expr:
+    return shapes.full(Expr.constant(call, 0, kinds.MESSENGER), [0, *values])
+
+
+def elementwise(
+    network: Network, name: str, op: str, dtype: DType, operands: Sequence[ITensor], out_dtype: DType
+) -> ITensor:
+    return _run(_call(network, op, name), kinds.Elementwise(op, dtype, out_dtype), operands, out_dtype)
+
+
+def pad(
+    network: Network, name: str, x: ITensor, dtype: DType, widths: Any, mode: str, value: ITensor
+) -> ITensor:
+    """`widths` is an array or a shape tensor with (before, after, interior) for each axis."""
+    call = _call(network, "pad", name)
+    rank = len(call.shape_of(x))
+    if isinstance(widths, np.ndarray):
+        return _run(call, kinds.Pad(dtype, mode, rank, tuple(map(tuple, widths.tolist()))), [x, value], dtype)
+    flat, messengers = shapes.reshape(Expr.of(call, widths).to(INT64), [3 * rank]), []
+    for axis in range(rank):
+        before, after, interior = (shapes.element(flat, 3 * axis + index) for index in range(3))
+        parts = [larger(width, 0) for width in (before, -before, after, -after)]
+        messengers.append(_messenger(call, [*parts, interior]))
+    return _run(call, kinds.Pad(dtype, mode, rank, None), [x, value], dtype, messengers)
+
+
+def _range(call: Call, dtype: DType, bounds: Sequence[ITensor], num: Any) -> ITensor:
+    if isinstance(num, int | np.integer):
+        return _run(call, kinds.Range(call.op, dtype, int(num)), bounds, dtype)
+    return _run(
+        call, kinds.Range(call.op, dtype, None), bounds, dtype, [_messenger(call, [Expr.of(call, num)])]
+    )
+
+
+def linspace(network: Network, name: str, dtype: DType, start: ITensor, stop: ITensor, num: Any) -> ITensor:
+    return _range(_call(network, "linspace", name), dtype, [start, stop], num)
+
+
+def arange(network: Network, name: str, dtype: DType, start: ITensor, step: ITensor, num: Any) -> ITensor:
+    return _range(_call(network, "arange", name), dtype, [start, step], num)
+
+
+def dynamic_quantize(
+    network: Network, name: str, x: ITensor, scheme: str, per_row: bool
+) -> tuple[ITensor, ITensor, ITensor | None]:
+    call = _call(network, "dynamic_quantize", name)
+    kind = kinds.Quantize(from_trt(x.dtype), scheme, bool(per_row))
+    ports = add_kernel(call, kind, [Expr.of(call, x)])
+    q, scale, *rest = (
+        from_port(port, dtype).tensor() for port, dtype in zip(ports, kind.results(), strict=True)
+    )
+    return q, scale, rest[0] if rest else None

@@ -156,7 +156,7 @@ def _operand_words(op: str, operand: Spec, result: Spec) -> list[int]:
     axes = _merged_axes(operand.dims, result.dims)
     if len(axes) > _MAX_AXES:
         raise ConversionError(
-            f"{op}: broadcasting {operand.dims} to {result.dims} takes more than {_MAX_AXES} axes after merging."
+            f"{op}: broadcasting {operand.dims} to {result.dims} takes over {_MAX_AXES} merged axes."
         )
     if operand.size == 1:
         layout = _IMMEDIATE if operand.shape is None else _SCALAR

@@ -1,0 +1,103 @@
+"""What NVRTC makes of the kernels."""
+
+import re
+import subprocess
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import trt_converters as tc
+from trt_converters._cuda import nvrtc, precompile
+from trt_converters._cuda.plans import elementwise
+from trt_converters._cuda.program import Tuning
+from trt_converters._dtypes import FLOAT32
+
+ARCHITECTURES = ["sm_80", "sm_90", "sm_120"]
+PROGRAMS = precompile.all_programs()
+# The hungriest for registers.
+ALWAYS = {"elementwise_less_i8", "elementwise_clip_f16", "dynamic_quant_onnx_f16", "pad_u8", "linspace_i64"}
+
+
+@pytest.fixture(scope="module")
+def disassembler():
+    folders = find_spec("nvidia").submodule_search_locations
+    tool = next((path for folder in folders for path in Path(folder).glob("*/bin/nvdisasm")), None)
+    return tool or pytest.skip("nvidia-cuda-nvdisasm is not installed")
+
+
+def sample(arch):
+    """Each functor and scheme once, in a dtype and on an architecture that change from one to the next."""
+    groups = {}
+    for program in PROGRAMS:
+        groups.setdefault(re.sub(r"(_carried|_(bf|f|i|u)\d+)+$", "", program.name), []).append(program)
+    chosen = [group[-1 - 5 * index % len(group)] for index, group in enumerate(groups.values())]
+    return chosen[ARCHITECTURES.index(arch) :: 3] + [
+        program for program in PROGRAMS if program.name in ALWAYS
+    ]
+
+
+def faults_of(program, listing):
+    _, *parts = re.split(r"^\.text\.(\w+):$", listing, flags=re.MULTILINE)
+    kernels = dict(zip(parts[::2], parts[1::2], strict=True))
+    assert set(kernels) == set(program.entries)
+    for entry, code in kernels.items():
+        loads, stores = (len(re.findall(rf"\b{op}G\.E\S*\.128", code)) for op in ("LD", "ST"))
+        if re.search(r"\b(STL|LDL)\b", code):
+            yield f"{program.name}: {entry} uses local memory"
+        # The widest array moves 16 bytes at a time, and a narrower one the same number of elements.
+        enough = {
+            "elementwise": loads >= Tuning().unroll or stores >= Tuning().unroll,
+            "find_ranges": loads >= Tuning().unroll,
+            "quantize_rows": loads >= Tuning().unroll,
+            "linspace": stores,
+            "arange": stores,
+        }
+        if not enough.get(entry, loads >= Tuning().unroll and stores):
+            yield f"{program.name}: {entry} has {loads} loads and {stores} stores of 128 bits"
+
+
+def disassemble(tool, program, arch):
+    return subprocess.check_output([tool, "-c", "-ndf", nvrtc.compile_program(program, arch)[0]], text=True)
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_wide_accesses_and_no_spills(disassembler, everything, arch):
+    if everything:
+        precompile.compile_kernels(arch)
+    programs = PROGRAMS if everything else sample(arch)
+    assert not [
+        fault for each in programs for fault in faults_of(each, disassemble(disassembler, each, arch))
+    ]
+
+
+def test_indexing_needs_no_division(disassembler):
+    """A GPU divides integers through a reciprocal, so without one there is no division."""
+    add = elementwise.program("add", FLOAT32, FLOAT32, False, Tuning())
+    for program in [add, *(each for each in PROGRAMS if each.name in ("pad_u8", "linspace_i64"))]:
+        assert "MUFU.RCP" not in disassemble(disassembler, program, "sm_90")
+    divide = elementwise.program("divide", *[tc._dtypes.INT32] * 2, False, Tuning())
+    assert "MUFU.RCP" in disassemble(disassembler, divide, "sm_90")
+
+
+def test_compile_kernels(monkeypatch, tmp_path):
+    assert len({program.name for program in PROGRAMS}) == len(PROGRAMS)
+    assert {program.name for program in PROGRAMS} >= ALWAYS
+    monkeypatch.setattr(
+        precompile, "all_programs", lambda: [each for each in PROGRAMS if each.name in ALWAYS]
+    )
+    steps = []
+    written = precompile.compile_kernels("sm_90", tmp_path / "out", lambda *step: steps.append(step))
+    assert sorted(written) == sorted((tmp_path / "out").iterdir())
+    assert {path.name for path in written} == {f"{name}.cubin" for name in ALWAYS}
+    assert steps == [(done + 1, len(ALWAYS)) for done in range(len(ALWAYS))]
+    for entry, path in zip(precompile.compile_kernels("sm_90"), written, strict=True):
+        assert path.read_bytes().startswith(b"\x7fELF")
+        assert entry.read_bytes().startswith(path.read_bytes())
+
+
+@pytest.mark.parametrize("arch", ["90", "sm_9", "compute_90", "sm_90 -G", ""])
+def test_an_unknown_architecture(arch, tmp_path):
+    with pytest.raises(tc.ConversionError, match=r"cannot compile for the architecture .* sm_90"):
+        precompile.compile_kernels(arch, tmp_path / "out")
+    assert not (tmp_path / "out").exists()

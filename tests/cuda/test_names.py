@@ -1,0 +1,62 @@
+"""Each TensorRT name that the package uses exists in the bindings of TensorRT 10 and 11."""
+
+import ast
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.cuda.tensorrt_names import all_names
+from tests.cuda.test_subprocesses import ROOT, environment, prepared
+
+# Names that some version lacks. The code reaches them only where it has them, or means something else by them.
+EXEMPT = set()
+
+
+@pytest.fixture(scope="module")
+def bindings():
+    command = [sys.executable, "-m", "tests.cuda.tensorrt_names"]
+    sites = {major: prepared(f"tensorrt-{major}") for major in (10, 11)}
+    return {
+        major: set(json.loads(subprocess.check_output(command, env=environment(site))))
+        for major, site in sites.items()
+    }
+
+
+def uses(source):
+    """Yields (name, whether it is a path from `trt`). The rest are attributes and strings, of unknown owners."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute) and not node.attr.startswith("_"):
+            root, *path = ast.unparse(node).split(".")
+            yield (
+                (".".join(path[:2]), True)
+                if root == "trt" and all(map(str.isidentifier, path))
+                else (node.attr, False)
+            )
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node.value.isupper():
+            yield node.value, False
+
+
+def missing_from(names, known_anywhere, source):
+    members, ever = ({name.rpartition(".")[2] for name in each} for each in (names, known_anywhere))
+    lost = ever - members
+    return {name for name, is_path in uses(source) if (name not in names if is_path else name in lost)}
+
+
+@pytest.mark.parametrize("major", [10, 11])
+def test_the_package(bindings, major):
+    known = all_names().union(*bindings.values())
+    files = sorted((ROOT / "trt_converters").rglob("*.py"))
+    found = {
+        str(path.relative_to(ROOT)): missing_from(bindings[major], known, path.read_text()) - EXEMPT
+        for path in files
+    }
+    assert not {path: names for path, names in found.items() if names}
+
+
+def test_the_check_sees_what_11_removed(bindings):
+    source = "layer.set_output_type(0, trt.DataType.HALF); config.set_flag(trt.BuilderFlag.FP16); trt.Nothing"
+    known = bindings[10] | bindings[11]
+    assert missing_from(bindings[10], known, source) == {"Nothing"}
+    assert missing_from(bindings[11], known, source) == {"Nothing", "BuilderFlag.FP16", "set_output_type"}

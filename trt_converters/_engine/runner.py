@@ -1,0 +1,223 @@
+"""Running an engine on numpy arrays, through pycuda."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _edges
+from .._backend import is_rtx, trt
+from .._cuda import device as devices
+from .._cuda.buffers import Buffer, output_allocator
+from .._dtypes import Array, DType, from_trt, reinterpret
+from .._errors import EvaluationError, ExecutionError, UnavailableError
+from .._export.feeds import read_feeds
+from .._log import listen, shared_logger
+from .._plugins.plugin import register_plugins
+
+
+class _Edge(NamedTuple):
+    """An input or output. It has what `read_feeds` asks of a network's tensor."""
+
+    name: str
+    shape: Any
+    dtype: Any
+    on_host: bool
+
+    def get_dimension_name(self, axis: int) -> str:
+        return ""
+
+
+def _deserialize(serialized: bytes) -> tuple[Any, Any]:
+    if not is_rtx():
+        register_plugins()
+        trt.init_libnvinfer_plugins(shared_logger(), "")
+    runtime = trt.Runtime(shared_logger())
+    return runtime, runtime.deserialize_cuda_engine(serialized)
+
+
+def _read(engine: Any) -> bytes:
+    if not isinstance(engine, str | os.PathLike):
+        try:
+            return engine if isinstance(engine, bytes) else bytes(memoryview(engine))
+        except TypeError:
+            raise TypeError(
+                f"Runner takes an engine's bytes or path, not a {type(engine).__name__}."
+            ) from None
+    try:
+        return Path(engine).read_bytes()
+    except OSError as error:
+        raise ExecutionError(f"Cannot read the engine {engine}: {error.strerror}.") from error
+
+
+class Runner:
+    """Loads an engine, from its bytes or its file, on a GPU: by default the current one, else the first.
+
+    Raises UnavailableError without a GPU or pycuda. Device memory is kept from run to run, until `close` or
+    the end of a `with` block. Threads that share a Runner take turns.
+    """
+
+    def __init__(self, engine: bytes | str | os.PathLike[str], *, device: int | None = None) -> None:
+        self._engine: Any = None
+        serialized = _read(engine)
+        if reason := devices.unavailable_reason():
+            raise UnavailableError(
+                f"An engine cannot run here: {reason}. `evaluate` runs a network on the CPU."
+            )
+        self._device, self._lock = devices.get(device), threading.RLock()
+        self._buffers: dict[str, Buffer] = {}
+        self._allocators: dict[str, Any] = {}
+        self._host: dict[str, Array] = {}  # shape tensors, which TensorRT reads and writes in host memory
+        with self._on_device("load the engine") as require:
+            self._runtime, engine = _deserialize(serialized)
+            self._stream = devices.pycuda().Stream()
+            self._context = require(require(engine).create_execution_context())
+            self._engine = engine
+        self._true_dtypes = _edges.read_stamp(self._engine.name)
+        self._inputs, self._outputs = (
+            self._edges(trt.TensorIOMode.INPUT),
+            self._edges(trt.TensorIOMode.OUTPUT),
+        )
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        """Return the outputs by name. Feeds and results have their true dtypes, as in `evaluate`.
+
+        Raises EvaluationError if the feeds do not fit the engine, and ExecutionError if it fails.
+        """
+        with self._lock:
+            self._bind(feeds)
+            self._enqueue()
+            return self._collect()
+
+    def close(self) -> None:
+        """Free the engine and its memory."""
+        if self._engine is None:
+            return
+        with self._on_device("free the engine"):
+            self._context = self._engine = self._runtime = None  # in this order
+            for buffer in self._buffers.values():
+                buffer.free()
+            self._allocators, self._stream = {}, None
+
+    def __enter__(self) -> "Runner":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # the driver may be gone, at exit
+            self.close()
+
+    @contextlib.contextmanager
+    def _on_device(self, purpose: str) -> Iterator[Any]:
+        """Yields a function that raises TensorRT's logged error when it is given None or False."""
+
+        def require(result: Any) -> Any:
+            if result is None or result is False:
+                causes = [str(each.error) for each in self._allocators.values() if each.error] + log.errors
+                raise ExecutionError(f"Cannot {purpose}: {' '.join(causes) or 'TensorRT gives no reason.'}")
+            return result
+
+        try:
+            with self._lock, self._device.current_in_pycuda(), listen() as log:
+                yield require
+        except devices.pycuda().Error as error:
+            raise ExecutionError(f"Cannot {purpose}: {error}") from error
+
+    def _edges(self, mode: Any) -> list[_Edge]:
+        engine = self._engine
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        edges = []
+        for name in (name for name in names if engine.get_tensor_mode(name) == mode):
+            if engine.get_tensor_format(name) != trt.TensorFormat.LINEAR:
+                raise ExecutionError(f'"{name}" is not in the LINEAR format, and Runner takes no other.')
+            on_host = engine.get_tensor_location(name) == trt.TensorLocation.HOST
+            edges.append(_Edge(name, engine.get_tensor_shape(name), engine.get_tensor_dtype(name), on_host))
+        return edges
+
+    def _misfit(self, profile: int, arrays: Mapping[str, Array]) -> str | None:
+        for edge in self._inputs:
+            name, array, limits = edge.name, arrays[edge.name], []
+            if -1 in tuple(edge.shape):
+                limits.append(("shape", array.shape, self._engine.get_tensor_profile_shape(name, profile)))
+            if edge.on_host and self._engine.is_shape_inference_io(name):
+                bounds = self._engine.get_tensor_profile_values(profile, name)
+                limits.append(("values", tuple(array.ravel().tolist()), bounds))
+            for what, given, (least, _, most) in limits:
+                if not all(low <= n <= high for low, n, high in zip(least, given, most, strict=False)):
+                    return f'"{name}" has the {what} {given}, outside {tuple(least)} to {tuple(most)}'
+        return None
+
+    def _choose_profile(self, arrays: Mapping[str, Array]) -> int:
+        misfits = [self._misfit(profile, arrays) for profile in range(self._engine.num_optimization_profiles)]
+        if None not in misfits:
+            raise EvaluationError(f"The feeds fit no profile of the engine: {'; '.join(map(str, misfits))}.")
+        return misfits.index(None)
+
+    def _bind(self, feeds: Mapping[str, Any]) -> None:
+        """Copy the feeds to the GPU and make room for the outputs. `_enqueue` may then run many times."""
+        if self._engine is None:
+            raise ExecutionError("The Runner is closed.")
+        arrays = read_feeds(self._inputs, self._true_dtypes, feeds)
+        profile, context = self._choose_profile(arrays), self._context
+        with self._on_device("give the engine its inputs") as require:
+            if profile != context.active_optimization_profile:
+                require(context.set_optimization_profile_async(profile, self._stream.handle))
+            for edge in self._inputs:
+                array = np.asarray(arrays[edge.name], order="C")
+                require(context.set_input_shape(edge.name, array.shape))
+                require(context.set_tensor_address(edge.name, self._reserve(edge, array.nbytes)))
+                raw = array.reshape(-1).view(np.uint8)
+                if edge.on_host:
+                    self._host[edge.name][: raw.size] = raw
+                elif raw.size:
+                    devices.pycuda().memcpy_htod_async(self._buffers[edge.name].address, raw, self._stream)
+            for edge in self._outputs:
+                shape = self._output_shape(edge, require)
+                if -1 not in shape and edge.name not in self._allocators:
+                    size = int(np.prod(shape)) * from_trt(edge.dtype).itemsize
+                    require(context.set_tensor_address(edge.name, self._reserve(edge, size)))
+                elif edge.name not in self._allocators:  # its shape depends on data
+                    allocator = output_allocator(self._buffers.setdefault(edge.name, Buffer()))
+                    self._allocators[edge.name] = allocator
+                    require(context.set_output_allocator(edge.name, allocator))
+
+    def _output_shape(self, edge: _Edge, require: Any) -> tuple[int, ...]:
+        try:
+            return tuple(self._context.get_tensor_shape(edge.name))
+        except (ValueError, RuntimeError):  # the inputs' shapes contradict each other
+            return require(None)
+
+    def _reserve(self, edge: _Edge, size: int) -> int:
+        if not edge.on_host:
+            return self._buffers.setdefault(edge.name, Buffer()).reserve(size)
+        self._host[edge.name] = np.zeros(max(size, 8), np.uint8)
+        return self._host[edge.name].ctypes.data
+
+    def _enqueue(self) -> None:
+        with self._on_device("run the engine") as require:
+            for allocator in self._allocators.values():
+                allocator.error = None
+            require(self._context.execute_async_v3(self._stream.handle))
+
+    def _collect(self) -> dict[str, Array]:
+        results = {}
+        with self._on_device("read the engine's outputs") as require:
+            self._stream.synchronize()
+            for edge in self._outputs:
+                allocator = self._allocators.get(edge.name)
+                shape = require(allocator.shape) if allocator else self._output_shape(edge, require)
+                dtype: DType = from_trt(edge.dtype)
+                array = np.empty(shape, dtype)
+                raw = array.reshape(-1).view(np.uint8)
+                if edge.on_host:
+                    raw[:] = self._host[edge.name][: raw.size]
+                elif raw.size:
+                    devices.pycuda().memcpy_dtoh(raw, self._buffers[edge.name].address)
+                results[edge.name] = reinterpret(array, self._true_dtypes.get(edge.name, dtype))
+        return results

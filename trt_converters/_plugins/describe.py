@@ -1,0 +1,83 @@
+"""A kernel layer as text: the one field that an engine stores, and the attribute of its ONNX node."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend import ILayer
+from .._dtypes import Array, as_dtype
+from .._errors import ModelError
+from .kinds import KINDS, Kind
+
+FORMAT_VERSION = 1
+PLUGIN_NAME = "TrtConvertersKernel"
+PLUGIN_VERSION = "1"
+FIELD = "description"
+NAMESPACE = "trt_converters"  # the ONNX node's domain too
+_METADATA_KEY = "trt_converters_kernel"
+
+
+def encode(kind: Kind) -> str:
+    fields = {key: value.name if isinstance(value, np.dtype) else value for key, value in vars(kind).items()}
+    return json.dumps({"version": FORMAT_VERSION, "kind": kind.tag, **fields})
+
+
+def _restored(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(_restored(key, item) for item in value)
+    return as_dtype(value) if key.endswith("dtype") else value
+
+
+def decode(text: str | bytes) -> Kind:
+    try:
+        fields = json.loads(text)
+        version = fields.pop("version")
+        if version == FORMAT_VERSION:
+            kind: Any = KINDS[fields.pop("kind")]
+            decoded = kind(**{key: _restored(key, value) for key, value in fields.items()})
+            if decoded.tag != "custom":  # that one's own errors say more
+                decoded.program()
+            return decoded
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ModelError(f"The description of a kernel layer is damaged: {text[:200]!r}") from error
+    raise ModelError(
+        f"A kernel layer has format version {version}, and this release reads version {FORMAT_VERSION}. "
+        "Upgrade trt-converters."
+    )
+
+
+def metadata_of(kind: Kind, **others: Any) -> str:
+    return json.dumps({_METADATA_KEY: encode(kind), **others})
+
+
+def read_metadata(layer: ILayer) -> dict[str, Any] | None:
+    """What `metadata_of` wrote, or None for a layer that is not ours."""
+    text = layer.metadata or ""
+    return json.loads(text) if text.startswith(f'{{"{_METADATA_KEY}"') else None
+
+
+class OnnxNode(NamedTuple):
+    """Its inputs are the layer's. None is a shape input, since lengths travel in empty tensors."""
+
+    op_type: str
+    attributes: dict[str, str]
+
+
+def onnx_node_of(layer: ILayer) -> OnnxNode | None:
+    """The node by which NVIDIA's parser finds our plugin, or None for a layer that is not ours."""
+    if metadata := read_metadata(layer):
+        description = metadata[_METADATA_KEY]
+    elif isinstance(kind := getattr(getattr(layer, "plugin", None), "kind", None), Kind):
+        description = encode(kind)  # the parser made the layer, and wrote its own metadata
+    else:
+        return None
+    return OnnxNode(
+        PLUGIN_NAME, {"plugin_version": PLUGIN_VERSION, "plugin_namespace": NAMESPACE, FIELD: description}
+    )
+
+
+def reference_of(attributes: Mapping[str, Any]) -> Callable[..., list[Array]]:
+    """The node's meaning, as a function from the arrays of its inputs to those of its outputs."""
+    return decode(attributes[FIELD]).reference
