@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 import trt_converters as tc
+from benchmarks.inputs import extremes, random_values  # noqa: F401
 from trt_converters._cuda.device import unavailable_reason
 from trt_converters._engine.build import fused_kernels
 from trt_converters._export.worst_case import evaluate_worst_case
@@ -24,51 +24,6 @@ class Input:
 
 def name_of(value):
     return getattr(value, "name", None)
-
-
-def extremes(dtype):
-    """Both ends, and the neighbours of the powers of two at which float32 or a carrier runs out."""
-    dtype = np.dtype(dtype)
-    if dtype.kind == "b":
-        return np.array([False, True])
-    if dtype.kind in "iu":
-        info = np.iinfo(dtype)
-        powers = (0, 1, 2, 3, 4, 5, 6, 7, 8, 15, 16, 23, 24, 25, 30, 31, 32, 39, 40, 47, 53, 62, 63, 64)
-        values = {sign * 2**power + step for sign in (1, -1) for power in powers for step in (-1, 0, 1)}
-        values |= {10, -10, 18542495, 0x5555555555555555 % (info.max + 1), info.max - 64, info.max - 128}
-        return np.array(sorted(v for v in values if info.min <= v <= info.max), dtype)
-    info = ml_dtypes.finfo(dtype)
-    magnitudes = [
-        0,
-        info.smallest_subnormal,
-        info.tiny,
-        0.1,
-        0.5,
-        1,
-        1.5,
-        2.5,
-        3,
-        7,
-        255.5,
-        360,
-        65504,
-        info.max,
-        np.inf,
-    ]
-    values = np.array([float(x) for x in magnitudes])
-    return np.concatenate([values, -values, [np.nan]]).astype(dtype)
-
-
-def random_values(dtype, shape, seed=0):
-    """Integers of every magnitude, or floats around 1."""
-    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
-    if dtype.kind == "b":
-        return np.asarray(rng.random(shape) < 0.5)
-    if dtype.kind in "iu":
-        info = np.iinfo(dtype)
-        values = rng.integers(info.min, info.max, shape, dtype, endpoint=True)
-        return np.asarray(values >> rng.integers(0, info.bits, shape).astype(dtype))
-    return np.asarray(rng.standard_normal(shape) * 3).astype(dtype)
 
 
 def assert_same(actual, expected):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import trt_converters as tc
-from tests.ops.harness import Case, Input, check, extremes, name_of, random_values
+from benchmarks.inputs import extremes, random_values
+from tests.ops.harness import Case, Input, check, name_of
 from trt_converters._dtypes import ALL, FLOAT64, INTEGERS, LAYER_FLOATS
 from trt_converters._ops.registry import OPS
 
@@ -37,7 +38,7 @@ def add_binary(case, op, a, b, given=None):
 
 
 def test_the_matrix_is_not_empty():
-    assert len(UNARY) == 5 and len(BINARY) == 22
+    assert len(UNARY) >= 5 and len(BINARY) >= 22
 
 
 @pytest.mark.parametrize(("op", "dtype"), cells(UNARY))

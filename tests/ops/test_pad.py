@@ -4,7 +4,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import trt_converters as tc
-from tests.ops.harness import Case, Input, check, extremes, name_of, random_values
+from benchmarks.inputs import extremes, random_values
+from tests.ops.harness import Case, Input, check, name_of
 from trt_converters._ops.registry import OPS
 
 MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]

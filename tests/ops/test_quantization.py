@@ -5,33 +5,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import trt_converters as tc
-from tests.ops.harness import Case, Input, check, extremes, name_of, random_values
+from benchmarks.inputs import INF, QUANTIZATION_CORNERS, extremes, random_values
+from tests.ops.harness import Case, Input, check, name_of
 from trt_converters._dtypes import FLOAT8
 from trt_converters._ops.registry import OPS
 
 SCHEMES = ["mnn", "onnx", "symmetric", "asymmetric", "fp8"]
-NAN, INF = np.nan, np.inf
-CORNERS = np.float32(
-    [
-        [0, 0, 0],
-        [-0.0, 0, -0.0],
-        [5, 5, 5],
-        [-5, -5, NAN],
-        [10, 10.5, 11],
-        [NAN, 1, -2],
-        [NAN, NAN, NAN],
-        [INF, 1, -2],
-        [-INF, 1, -2],
-        [INF, INF, INF],
-        [-INF, -INF, -INF],
-        [3e38, -3e38, 1],
-        [3e38, 3e38, 3e38],
-        [1e-44, 0, 0],
-        [1e-37, 0, -1e-38],
-        [1, 1 + 2**-23, 1],
-        [-2 + 2**-23, -2, -2],
-    ]
-)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -56,8 +35,8 @@ def test_dynamic_at_ties(scheme):
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_dynamic_corners(scheme):
-    case = Case().add("dynamic_quantize", Input(CORNERS), scheme, per_row=True)
-    for row in CORNERS:
+    case = Case().add("dynamic_quantize", Input(QUANTIZATION_CORNERS), scheme, per_row=True)
+    for row in QUANTIZATION_CORNERS:
         case.add("dynamic_quantize", Input(row), scheme)
         case.add("dynamic_quantize", Input(np.tile(row, (2, 11))), scheme)  # long rows are reduced first
     case.evaluate()

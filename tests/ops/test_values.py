@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import trt_converters as tc
-from tests.ops.harness import Case, Input, extremes, name_of
+from benchmarks.inputs import extremes
+from tests.ops.harness import Case, Input, name_of
 from trt_converters._backend import is_rtx, trt
 from trt_converters._dtypes import ALL, from_trt
+from trt_converters._edges import read_stamp
 
 EDGES = {"int16": "int32", "uint16": "int32", "uint32": "int32", "uint64": "int64", "float64": "int64"}
 
@@ -28,6 +30,17 @@ def test_inputs_and_constants_reach_outputs_unchanged(dtype):
     for edge in (case.network.get_input(0), case.network.get_output(0)):
         assert from_trt(edge.dtype).name == EDGES.get(dtype.name, dtype.name)
     assert case.network.get_input(0).name == "x0"
+
+
+def test_the_record_of_true_dtypes_keeps_its_format():
+    network = tc.create_network()
+    network.name = "mine"
+    tc.mark_output(network, tc.cast(network, tc.add_input(network, "x", np.uint64, (1,)), np.int16), "y")
+    assert network.name == 'mine trt-converters:{"version": 1, "dtypes": {"x": "uint64", "y": "int16"}}'
+    assert read_stamp(network.name) == {"x": np.uint64, "y": np.int16}
+    for damage, message in ((('"version": 1', '"version": 2'), "Upgrade"), (("}}", ""), "damaged")):
+        with pytest.raises(tc.ModelError, match=message):
+            read_stamp(network.name.replace(*damage))
 
 
 def test_plain_tensors_go_in_and_come_out():

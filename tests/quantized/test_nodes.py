@@ -6,8 +6,9 @@ from ml_dtypes import uint4
 from onnx import helper, numpy_helper
 
 import trt_converters as tc
+from benchmarks.inputs import random_values
 from benchmarks.quantizers import run
-from tests.ops.harness import assert_same, random_values
+from tests.ops.harness import assert_same
 from tests.ops.test_products import codes
 from trt_converters._engine.build import fused_kernels
 from trt_converters._export.worst_case import evaluate_worst_case

@@ -35,6 +35,7 @@ def dynamic_quantize(
     """Quantise x by its own range. Returns (q, scale, zero_point), with x close to (q - zero_point) * scale.
 
     | scheme | follows | q | zero point |
+    | --- | --- | --- | --- |
     | "mnn" | MNN's DynamicQuant | int8 | float32 |
     | "onnx" | DynamicQuantizeLinear | uint8 | uint8 |
     | "symmetric" | vLLM's int8 | int8 | None |

@@ -78,20 +78,24 @@ def convert(
     return write(lower(dtype, *values), result, may_have_wrapped=overflows)
 
 
-def _publish(function: Callable[..., Result], lower: Lowering, dtypes: tuple[DType, ...]) -> None:
+def _publish(
+    function: Callable[..., Result], lower: Lowering, dtypes: tuple[DType, ...], kernel: bool
+) -> None:
     function.__name__ = function.__qualname__ = lower.__name__
     function.__doc__, function.__module__ = lower.__doc__, lower.__module__
-    converter(dtypes)(function)
+    converter(dtypes, kernel=kernel)(function)
 
 
-def unary(dtypes: tuple[DType, ...], *, wraps: bool = False) -> Callable[[Lowering], Unary]:
+def unary(
+    dtypes: tuple[DType, ...], *, wraps: bool = False, kernel: bool = True
+) -> Callable[[Lowering], Unary]:
     """Decorate `formula(dtype, x)`. `wraps` says that it only adds, subtracts and multiplies integers."""
 
     def decorate(lower: Lowering) -> Unary:
         def function(network: Network, x: Operand, *, impl: Impl = None, name: str | None = None) -> Result:
             return convert(Call(network, lower.__name__, name), lower, [x], impl, wraps=wraps)
 
-        _publish(function, lower, dtypes)
+        _publish(function, lower, dtypes, kernel)
         return function
 
     return decorate
@@ -102,6 +106,7 @@ def binary(
     *,
     wraps: bool = False,
     returns_bool: bool = False,
+    kernel: bool = True,
     kernel_op: Callable[[DType], str] | None = None,
 ) -> Callable[[Lowering], Binary]:
     """Decorate `formula(dtype, a, b)`. `kernel_op` names the kernel where it is not the op's own."""
@@ -115,7 +120,7 @@ def binary(
                 call, lower, [a, b], impl, wraps=wraps, returns_bool=returns_bool, kernel_op=kernel_op
             )
 
-        _publish(function, lower, dtypes)
+        _publish(function, lower, dtypes, kernel)
         return function
 
     return decorate

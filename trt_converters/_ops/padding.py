@@ -37,14 +37,14 @@ def pad(
 ) -> Result:
     """numpy's pad (constant, edge, reflect, symmetric, wrap), with cropping and interior padding.
 
-    Args:
-        widths: a (before, after) pair for each axis, one pair for all, or one width. The whole or any
-            number in it may be an integer tensor. Widths may exceed the axis. Negative ones crop first.
-        value: the fill in constant mode; a number, or a tensor of one element.
-        axes: the axes that `widths` and `interior` speak of; by default all.
-        interior: how many fill values go between neighbours, for each axis or for all. Constant mode only.
-        permutation: says that x is stored as `logical.transpose(permutation)`. The other arguments then
-            speak of the logical axes, the result is stored as x is, and no transpose is emitted.
+    - `widths`: a (before, after) pair for each axis, one pair for all, or one width. The whole or any number
+      in it may be an integer tensor. Widths may exceed the axis. Negative ones crop first.
+    - `value`: the fill in constant mode; a number, or a tensor of one element.
+    - `axes`: the axes that `widths` and `interior` speak of; by default all.
+    - `interior`: how many fill values go between neighbours, for each axis or for all. Constant mode only;
+      negative widths crop after it, as in StableHLO.
+    - `permutation`: says that x is stored as `logical.transpose(permutation)`. The other arguments then speak
+      of the logical axes, the result is stored as x is, and no transpose is emitted.
     """
     call = Call(network, "pad", name)
     if mode not in _MODES:

@@ -57,7 +57,7 @@ def wants_kernel(call: Call, dtype: DType, impl: Impl) -> bool:
     if impl != "kernel" and dtype in op.layer_dtypes:
         return False
     if impl == "layers":
-        raise call.error(f'TensorRT has no layers that compute in {dtype}. Use impl="kernel".', DTypeError)
+        raise call.error(f"TensorRT has no layers that compute in {dtype}; that needs a kernel.", DTypeError)
     if dtype not in op.kernel_dtypes:
         raise call.error('this op has no kernel. Leave impl out, or use impl="layers".')
     require_plugins(call.title if impl else f"{call.title} on {dtype}")

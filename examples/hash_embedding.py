@@ -1,0 +1,35 @@
+"""Hash 64-bit ids into the rows of an embedding table, inside the engine."""
+
+import numpy as np
+
+import trt_converters as tc
+
+ROWS = 10_007
+FACTORS = (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53)  # of MurmurHash3's 64-bit finaliser
+
+
+def row_of(network, ids):
+    def fold(x):
+        return tc.bitwise_xor(network, x, tc.right_shift(network, x, 33))
+
+    for factor in FACTORS:
+        ids = tc.multiply(network, fold(ids), factor)
+    return tc.cast(network, tc.remainder(network, fold(ids), ROWS), np.int32)
+
+
+def row_in_python(value):
+    for factor in FACTORS:
+        value = (value ^ value >> 33) * factor % 2**64
+    return (value ^ value >> 33) % ROWS
+
+
+table = np.random.default_rng(0).standard_normal((ROWS, 16)).astype(np.float32)
+network = tc.create_network()
+rows = row_of(network, tc.add_input(network, "ids", np.uint64, (-1,)))
+tc.mark_output(network, network.add_gather(tc.constant(network, table), rows, 0).get_output(0), "vectors")
+engine = tc.build_engine(network, {"ids": ((1,), (256,), (65536,))})
+
+ids = [0, 1, 2**53 + 1, 2**63, 2**64 - 1]
+vectors = tc.evaluate(network, {"ids": np.array(ids, np.uint64)})["vectors"]
+np.testing.assert_array_equal(vectors, table[[row_in_python(value) for value in ids]])
+print(f"Built {len(engine):,} bytes. On the CPU, its network picks the rows that Python's integers do.")

@@ -1,0 +1,101 @@
+"""Every example in the README, the docs, the docstrings and examples/ runs."""
+
+import doctest
+import importlib
+import os
+import pkgutil
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+import trt_converters
+from trt_converters._backend import is_rtx
+from trt_converters._cuda.device import unavailable_reason
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(?:<!-- needs: (\w+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
+
+# What the pages call model.onnx.
+MODEL = """<ir_version: 9, opset_import: ["" : 18]>
+example (uint8[batch, 64] x) => (uint8[batch, 64] y) <uint8 four = {4}> {
+    [high_nibble] y = BitShift<direction = "RIGHT">(x, four)
+}"""
+
+
+def run(arguments, folder):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
+    result = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, f"{arguments}\n{result.stdout}\n{result.stderr}"
+    return result.stdout
+
+
+def missing(need):
+    if need == "plugins" and is_rtx():
+        return "needs standard TensorRT"
+    return unavailable_reason() if need else None
+
+
+def blocks(page, language):
+    return [(need, code) for need, kind, code in BLOCK.findall(page.read_text()) if kind == language]
+
+
+@pytest.mark.parametrize(
+    ("page", "need"),
+    [(page, need) for page in PAGES for need in sorted({need for need, _ in blocks(page, "python")})],
+    ids=lambda value: getattr(value, "name", value or "cpu"),
+)
+def test_python_blocks(page, need, tmp_path):
+    code = "\n".join(code for its_need, code in blocks(page, "python") if its_need in ("", need))
+    compile(code, page.name, "exec")
+    if reason := missing(need):
+        pytest.skip(reason)
+    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
+    (tmp_path / "page.py").write_text(code)
+    run(["page.py"], tmp_path)
+
+
+def commands(page):
+    text = "".join(code for need, code in blocks(page, "sh") if not missing(need)).replace("\\\n", " ")
+    return [
+        shlex.split(line, comments=True)[1:]
+        for line in text.splitlines()
+        if line.startswith("trt-converters ")
+    ]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands(page, tmp_path):
+    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
+    for arguments in commands(page):
+        run(["-m", "trt_converters", *arguments], tmp_path)
+
+
+def test_docstrings():
+    names = [module.name for module in pkgutil.walk_packages(trt_converters.__path__, "trt_converters.")]
+    modules = [importlib.import_module(name) for name in ["trt_converters", *names] if "__main__" not in name]
+    results = [doctest.testmod(module) for module in modules]
+    assert sum(result.attempted for result in results) > 10
+    assert not any(result.failed for result in results)
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+def test_scripts(script, tmp_path):
+    if script.name == "minilm.py":
+        download_minilm()
+    assert run([str(script)], tmp_path)
+
+
+def download_minilm():
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        return hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    except OSError as error:
+        pytest.skip(f"MiniLM cannot be downloaded: {error}")

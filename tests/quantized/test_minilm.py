@@ -1,0 +1,27 @@
+"""The real int8 MiniLM. That its values stay bit-identical is checked by examples/minilm.py."""
+
+import onnx
+import pytest
+
+import trt_converters as tc
+from tests.docs.test_examples import download_minilm
+from trt_converters._engine.build import fused_kernels
+from trt_converters._onnx.parse import parse
+
+
+def test_minilm_becomes_a_small_engine_of_int8_gemms():
+    original = onnx.load(download_minilm())
+    with pytest.raises(tc.ModelError):
+        parse(original)
+    rewritten = tc.rewrite(original)
+    assert rewritten.ByteSize() <= 1.2 * original.ByteSize()
+
+    shapes = {value.name: ((1, 1), (8, 128), (32, 512)) for value in original.graph.input}
+    kernels = fused_kernels(parse(rewritten), shapes)
+    assert len(kernels) <= 200
+    int8_gemms = [
+        line for line in kernels if "LayerType: gemm" in line and "Int8" in line.partition("Outputs")[0]
+    ]
+    products = [node.name for node in original.graph.node if node.op_type == "MatMulInteger"]
+    assert len(products) == 36  # the builder merges those of query, key and value
+    assert [name for name in products if not any(name in line for line in int8_gemms)] == []
