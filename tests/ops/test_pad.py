@@ -61,6 +61,11 @@ def test_widths_and_fill_at_run_time(mode, dtype):
     check("pad", x, [(Input(np.int32(3)), 1)], mode, value=Input(np.full(1, 9, dtype)), axes=[0])
 
 
+def test_run_time_widths_cannot_extend_an_empty_axis():
+    with pytest.raises(tc.ConversionError, match="at least one element"):
+        Case().add("pad", Input(np.float32([])), Input(np.int32([1, 1])), "edge")
+
+
 def test_interior_at_run_time():
     check("pad", Input(np.float32([1, 2, 3])), (-2, 1), interior=Input(np.int32(2)))
 

@@ -83,6 +83,16 @@ def test_a_constant_is_copied_and_keeps_its_cheap_path():
     assert case.network.num_layers < 20
 
 
+def test_an_op_that_changes_nothing_still_returns_a_tensor_of_its_own():
+    network = tc.create_network()
+    x = tc.add_input(network, "x", np.int32, (2,))
+    for name, y in (("sum", tc.add(network, x, 0)), ("padded", tc.pad(network, x, 0))):
+        y.name = name
+        network.mark_output(y)
+    outputs = tc.evaluate(network, {"x": np.int32([1, 2])})
+    assert {name: y.tolist() for name, y in outputs.items()} == {"sum": [1, 2], "padded": [1, 2]}
+
+
 def test_layer_names_lead_back_to_the_op():
     network = tc.create_network()
     x = tc.add_input(network, "x", np.int32, (4,))

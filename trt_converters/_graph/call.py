@@ -27,7 +27,8 @@ class Call:
                 "the network is weakly typed, so TensorRT may change its precisions. "
                 "Create it with the STRONGLY_TYPED flag, as trt_converters.create_network() does."
             )
-        self.label = f"{name}:{op}_{network.num_layers}" if name else f"{op}_{network.num_layers}"
+        self.first_layer = network.num_layers
+        self.label = f"{name}:{op}_{self.first_layer}" if name else f"{op}_{self.first_layer}"
         self._layer_count = 0
         self._constants: dict[Any, ITensor] = {}
 

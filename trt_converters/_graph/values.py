@@ -188,9 +188,11 @@ def write(x: Expr, dtype: DType, *, may_have_wrapped: bool = False) -> Result:
     tensor = x.tensor()
     if dtype == INT8:  # not x.to(): it would fold, and an int8 constant is legal only before a dequantize
         tensor = Expr.of(x.call, tensor).to(INT8).tensor()
+    elif network.num_layers == x.call.first_layer:  # x + 0 is x, but naming the result must not rename x
+        tensor = x.call.add(lambda network: network.add_identity(x.tensor()))
     x.call.shape_of(tensor)
     last = network.num_layers - 1
-    if dtype != FLOAT8 and last >= 0 and network.get_layer(last).get_output(0) is tensor:
+    if dtype != FLOAT8 and network.get_layer(last).get_output(0) is tensor:
         origin = _Origin(last, x.array, may_have_wrapped)
         _origins.setdefault(network, {}).setdefault(tensor.name, origin)
     return Value(tensor, dtype) if dtype == UINT8 or edge_of(dtype) != dtype else tensor

@@ -129,7 +129,8 @@ def _check(call: Call, padding: Padding, mode: str, place: str) -> None:
         raise call.error(f"interior padding is {gap} on {place}. It cannot be negative.")
     if result is not None and result < 0:
         raise call.error(f"the widths leave a length of {result} on {place}. Crop less.")
-    if mode != "constant" and kept is not None and kept < 1 and result != 0:
+    is_empty = padding.length.scalar == 0 or (kept is not None and kept < 1)
+    if mode != "constant" and is_empty and result != 0:
         raise call.error(
             f'mode "{mode}" needs at least one element, after cropping, on {place}. '
             'Use mode="constant", or leave that axis unpadded.'

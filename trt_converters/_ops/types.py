@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _edges
 from .._backend import MAX_RANK, ITensor, Network
-from .._dtypes import ALL, FLOAT64, INT8, UINT8, carrier_of, edge_of, to_trt
+from .._dtypes import ALL, FLOAT64, UINT8, carrier_of, edge_of, to_trt
 from .._errors import DTypeError
 from .._graph import casts
 from .._graph.call import Call
@@ -50,7 +50,9 @@ def add_input(network: Network, name: str, dtype: Any, shape: Sequence[int | Non
     if tensor is None:
         raise call.refusal(log.errors)
     _edges.declare(network, name, dtype)
-    return tensor if dtype == INT8 else write(Expr.of(call, tensor).to(carrier_of(dtype)), dtype)
+    if dtype == UINT8:
+        return write(Expr.of(call, tensor).to(carrier_of(dtype)), dtype)
+    return tensor if edge_of(dtype) == dtype else Value(tensor, dtype)
 
 
 def mark_output(network: Network, value: Operand, name: str) -> ITensor:
