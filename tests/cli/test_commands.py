@@ -122,7 +122,9 @@ def test_kernels_need_plugins(cli):
     status, _, err = cli("build", save(masking()), "-o", "out.engine", "--shape", "x=1x4", "--kernels")
     assert status == 1
     assert "TensorRT-RTX" in err
-    assert cli("rewrite", "model.onnx", "-o", "plugins.onnx", "--kernels").status == 0
+    save(make("(double[n,4] x) => (double[n,4] y)", "y = Mul(x, x)"))
+    assert "bit-identical" in cli("rewrite", "model.onnx", "-o", "plugins.onnx", "--kernels", "--verify").out
+    assert "trt_converters" in {node.domain for node in onnx.load("plugins.onnx").graph.node}
     status, _, err = cli("build", "plugins.onnx", "-o", "out.engine", "--shape", "x=1x4")
     assert status == 1
     assert "plugin" in err

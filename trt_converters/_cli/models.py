@@ -14,9 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
+from .._backend import is_rtx
 from .._dtypes import Array
 from .._engine.build import build_engine
-from .._engine.from_onnx import parse_any_size
+from .._engine.from_onnx import load_plugins, parse_any_size
 from .._engine.profiles import Range, check_shapes, read_ranges
 from .._errors import Error, EvaluationError
 from .._onnx import check as checking
@@ -24,6 +25,7 @@ from .._onnx.files import ModelFile, check_writable, read_model, replacing, writ
 from .._onnx.report import Finding, list_findings
 from .._onnx.rewrite import rewrite_with_report
 from .._onnx.verify import Comparison, input_shapes, verify
+from .._plugins.draft import drafting
 from .._plugins.layers import require_plugins
 from .._signals import handling
 from .output import count, print_json
@@ -96,7 +98,10 @@ def _open(arguments: Namespace) -> ModelFile:
                 runpy.run_path(str(path))
         except Exception as error:
             raise Error(f"{path} failed: {type(error).__name__}: {error}") from error
-    return read_model(arguments.model)
+    source = read_model(arguments.model)
+    if not is_rtx():
+        load_plugins(source.model)
+    return source
 
 
 class _Job:
@@ -107,21 +112,22 @@ class _Job:
         check_writable(arguments.output)
         if arguments.output.resolve() in {*self.source.data_files, *[arguments.model.resolve()] * builds}:
             raise Error(f"The output {arguments.output} would overwrite the model. Choose another name.")
+        if builds:
+            load_plugins(self.source.model)
         declared = input_shapes(self.source.model)
         shapes, shape_inputs = read_shape_options(arguments, declared)
         self.shapes = check_shapes(shapes, declared, complete=builds)
         self.shape_inputs = read_ranges(shape_inputs, declared, "--shape-input")
         verifies = arguments.verify or arguments.inputs is not None or arguments.tolerance is not None
-        if verifies and arguments.kernels:
-            raise Error("--verify runs on the CPU, where plugins do not. Verify without --kernels.")
         feeds = {**_usual_values(self.shape_inputs, declared), **_read_arrays(arguments.inputs)}
 
-        self.rewritten, self.report = rewrite_with_report(
-            self.source.model,
-            layout=arguments.layout,
-            kernels=arguments.kernels,
-            base_dir=self.source.base_dir,
-        )
+        with drafting(arguments.kernels):  # any TensorRT can write a plugin node
+            self.rewritten, self.report = rewrite_with_report(
+                self.source.model,
+                layout=arguments.layout,
+                kernels=arguments.kernels,
+                base_dir=self.source.base_dir,
+            )
         self._say(self.report.summary())
         self.comparisons = self._verify(feeds) if verifies else None
 

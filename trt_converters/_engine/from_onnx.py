@@ -12,8 +12,9 @@ from .._backend import Network
 from .._onnx.files import read_model, serialize, write_model
 from .._onnx.parse import BaseDir, parse
 from .._onnx.rewrite import rewrite
-from .._onnx.verify import input_shapes
+from .._onnx.verify import has_kernels, input_shapes
 from .._plugins.layers import require_plugins
+from .._plugins.plugin import register_plugins
 from .build import build_engine
 from .profiles import Ranges, check_shapes
 
@@ -45,13 +46,22 @@ def build_onnx(
         source = read_model(model)
         model, base_dir = source.model, source.base_dir
     if isinstance(model, ModelProto):  # rewrite explains anything else
+        load_plugins(model)
         check_shapes(shapes, input_shapes(model))
     network = parse_any_size(rewrite(model, layout=layout, kernels=kernels, base_dir=base_dir), base_dir)
     return build_engine(network, shapes, shape_inputs, progress=progress, configure=configure)
 
 
+def load_plugins(model: ModelProto) -> None:
+    """The parser must know our plugin before it meets one. TensorRT-RTX is refused here."""
+    if has_kernels(model):
+        require_plugins("The model was rewritten with kernels")
+        register_plugins()
+
+
 def parse_any_size(model: ModelProto, base_dir: BaseDir) -> Network:
     """The parser takes 2 GB at most, so a larger model goes through a file. That changes `model`."""
+    load_plugins(model)
     if serialize(model) is not None:
         return parse(model, base_dir)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -15,6 +15,7 @@ import onnx
 from onnx import helper
 
 from .._dtypes import BFLOAT16, FLOAT8, FLOAT16, FLOAT32, FLOAT64, INT64, Array, DType
+from .._plugins.describe import PLUGIN_NAME, reference_of
 from .graph import Node, node_proto, onnx_type
 
 OPSET = 21
@@ -191,6 +192,8 @@ _NUMPY_OPS: dict[str, Callable[..., Array]] = {
 def run_node(node: Node, arguments: Sequence[Array | None]) -> list[Array]:
     if node.op in _NUMPY_OPS:
         return [np.asarray(_NUMPY_OPS[node.op](*arguments, **node.attributes))]
+    if node.op == PLUGIN_NAME:
+        return [*map(np.asarray, reference_of(node.attributes)(*arguments))]
     given = {f"x{at}": x for at, x in enumerate(arguments) if x is not None}
     half = next((x.dtype for x in given.values() if x.dtype in HALF_FLOATS), None)
     feeds = {

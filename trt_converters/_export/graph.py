@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from .._backend import ILayer
 from .._dtypes import Array, DType
+from .._plugins.describe import NAMESPACE, PLUGIN_NAME
 
 
 @dataclass(slots=True)
@@ -55,6 +56,8 @@ def onnx_type(dtype: DType) -> int:
 def node_proto(node: Node) -> onnx.NodeProto:
     domain = node.attributes.get("plugin_namespace")
     proto = onnx.NodeProto(op_type=node.op, domain=domain, input=node.inputs, output=node.outputs)
+    if node.op == PLUGIN_NAME:
+        proto.domain = NAMESPACE
     for key, value in node.attributes.items():
         if isinstance(value, Graph):
             value = _subgraph_proto(value, key)

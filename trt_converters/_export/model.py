@@ -8,6 +8,7 @@ from onnx import helper
 from .. import _edges
 from .._backend import ITensor, Network
 from .._errors import EvaluationError
+from .._plugins.describe import NAMESPACE, PLUGIN_NAME
 from .fragment import write_network
 from .graph import initializer_protos, node_proto, onnx_type
 from .reading import dtype_of, shape_of
@@ -58,7 +59,7 @@ def export(network: Network, *, opset: int = DEFAULT_OPSET) -> onnx.ModelProto:
     graph = model.graph
     graph.name = network.name or "network"
     for described, tensors in zip((graph.input, graph.output), edges_of(network), strict=True):
-        described.extend(map(_describe, tensors))
+        described.extend(_describe(tensor, tensor.name) for tensor in tensors)
     uses: Counter[str] = Counter()
     for node in writer.graph.nodes:
         name = node.op if node.layer is None else node.layer.name
@@ -66,14 +67,18 @@ def export(network: Network, *, opset: int = DEFAULT_OPSET) -> onnx.ModelProto:
         graph.node[-1].name = f"{name}#{uses[name]}" if uses[name] else name
         uses[name] += 1
     graph.initializer.extend(initializer_protos(writer.constants, used))
+    if plugins := {name for node in writer.graph.nodes if node.op == PLUGIN_NAME for name in node.outputs}:
+        model.opset_import.add(domain=NAMESPACE, version=1)
+        # ONNX cannot infer through a plugin.
+        graph.value_info.extend(_describe(x, name) for x, name in writer.names.items() if name in plugins)
     if dtypes := _edges.declared(network):
         model.metadata_props.add(key=METADATA_KEY, value=_edges.encode(dtypes))
     return model
 
 
-def _describe(tensor: ITensor) -> onnx.ValueInfoProto:
+def _describe(tensor: ITensor, name: str) -> onnx.ValueInfoProto:
     shape = [
         length if length >= 0 else (tensor.is_network_input and tensor.get_dimension_name(axis)) or None
         for axis, length in enumerate(shape_of(tensor))
     ]
-    return helper.make_tensor_value_info(tensor.name, onnx_type(dtype_of(tensor)), shape)
+    return helper.make_tensor_value_info(name, onnx_type(dtype_of(tensor)), shape)

@@ -18,6 +18,7 @@ _CLASS_NAMES = {
     "ELEMENTWISE": "IElementWiseLayer",
     "SOFTMAX": "ISoftMaxLayer",
     "TOPK": "ITopKLayer",
+    "PLUGIN_V3": "IPluginV3Layer",
     "LRN": "ILRNLayer",
     "PARAMETRIC_RELU": "IParametricReLULayer",
     "CONDITIONAL_INPUT": "IIfConditionalInputLayer",

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._backend import Network
 from .._dtypes import BOOL, FLOAT8, FLOAT32, FLOAT64, INT64, LAYER_FLOATS, Array, limits_of
+from .._plugins.describe import PLUGIN_NAME
 from .cpu_ops import extreme, run_node, saturate, spread_scale
 from .evaluation import run_network
 from .graph import Node
@@ -42,7 +43,7 @@ class _WorstCase:
         self._factors: dict[str, tuple[Array, Array]] = {}  # of float products, for fusing
 
     def __call__(self, node: Node, arguments: Sequence[Any]) -> list[Array]:
-        if node.layer is None:
+        if node.layer is None or node.op == PLUGIN_NAME:
             return run_node(node, arguments)
         name, call = node.outputs[0], node.layer.name.rpartition("/")[0]
         if self._constants.issuperset(node.reads()):

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import itertools
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -66,6 +67,10 @@ class Writer:
             self.layers_of_kind[kind].append(layer)
             for index in range(layer.num_outputs):
                 self._producers[layer.get_output(index)] = layer, kind
+
+    @functools.cached_property
+    def identities(self) -> dict[str, ILayer]:
+        return {layer.name: layer for layer in self.layers_of_kind["IDENTITY"]}
 
     def producer(self, tensor: ITensor) -> tuple[ILayer, str]:
         """The layer and its kind, or (None, "") for a network input."""

@@ -18,8 +18,8 @@ def _constant(writer: Writer, layer: ILayer) -> str:
     return writer.constant(read_weights(layer.weights).reshape(shape_of(layer.get_output(0))))
 
 
-@writes("CAST", "IDENTITY")
-def _cast(writer: Writer, layer: ILayer, x: str) -> str:
+@writes("CAST")
+def write_cast(writer: Writer, layer: ILayer, x: str) -> str:
     target = dtype_of(layer.get_output(0))
     return x if target == dtype_of(layer.get_input(0)) else writer.cast(x, target)
 

@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import math
 from collections import ChainMap
+from collections.abc import MutableMapping
+from typing import Any
 
 from onnx import GraphProto, ModelProto, TensorProto, checker, helper, numpy_helper, shape_inference
 
@@ -33,19 +35,20 @@ def infer_types(model: ModelProto) -> GraphProto:
     return graph
 
 
+def _scope(own: list[str], outer: Any) -> MutableMapping[str, Any]:
+    """A graph's own names hide the outer values of the same names."""
+    return dict.fromkeys(own) if outer is None else ChainMap(dict.fromkeys(own), outer)
+
+
 class Facts:
     def __init__(self, graph: GraphProto, inferred: GraphProto, outer: "Facts | None", opset: int) -> None:
         self.opset = opset
         own = [value.name for value in graph.input] + [name for node in graph.node for name in node.output]
         own += [tensor.name for tensor in graph.initializer]
-        # Each starts by hiding the outer values of the same names.
-        self.ranks: ChainMap[str, int | None] = ChainMap(dict.fromkeys(own))
-        self.elem_types: ChainMap[str, int | None] = ChainMap(dict.fromkeys(own))
-        self.constants: ChainMap[str, TensorProto | None] = ChainMap(dict.fromkeys(own))
-        if outer is not None:
-            self.ranks.maps += outer.ranks.maps
-            self.elem_types.maps += outer.elem_types.maps
-            self.constants.maps += outer.constants.maps
+        self.own = frozenset(own)
+        self.ranks: MutableMapping[str, int | None] = _scope(own, outer and outer.ranks)
+        self.elem_types: MutableMapping[str, int | None] = _scope(own, outer and outer.elem_types)
+        self.constants: MutableMapping[str, TensorProto | None] = _scope(own, outer and outer.constants)
 
         for value in (*graph.value_info, *graph.input, *inferred.output, *inferred.value_info):
             declared = value.type.tensor_type

@@ -1,8 +1,9 @@
 """A graph without its transposes: who wants each value in which order of axes, and how it is stored."""
 
+import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -28,6 +29,7 @@ def as_order(axes: Iterable[int]) -> Order:
     return () if all(axis == place for place, axis in enumerate(order)) else order
 
 
+@functools.lru_cache(maxsize=4096)
 def compose(first: Order, then: Order) -> Order:
     return as_order(first[axis] for axis in then) if first and then else first or then
 
@@ -37,7 +39,8 @@ def between(source: Order, target: Order) -> Order:
     return compose(tuple(sorted(range(len(source)), key=source.__getitem__)), target)
 
 
-def restrict(order: Order, kept: Sequence[int]) -> Order:
+@functools.lru_cache(maxsize=4096)
+def restrict(order: Order, kept: range | Order) -> Order:
     """The order that results for a value which has only some of the axes."""
     return as_order(kept.index(axis) for axis in order if axis in kept)
 
@@ -64,7 +67,9 @@ class Step:
     def stores(self, layout: Order) -> Order:
         if self.rule is None or not self.rule.dropped:
             return layout
-        return restrict(layout, [axis for axis in range(self.rule.rank) if axis not in self.rule.dropped])
+        return restrict(
+            layout, tuple(axis for axis in range(self.rule.rank) if axis not in self.rule.dropped)
+        )
 
 
 def reads_only_shape(node: NodeProto) -> bool:
@@ -102,7 +107,7 @@ class Plan:
         tensor = self.facts.constants.get(root)
         if tensor is None or tensor.data_type not in (*_TRANSPOSABLE, TensorProto.INT8):
             return False
-        is_own = root in self.facts.constants.maps[0]
+        is_own = root in self.facts.own
         return math.prod(tensor.dims) <= _MAX_COPIED_ELEMENTS or (is_own and self._readers[root] == 1)
 
     def price(self, view: View) -> int:

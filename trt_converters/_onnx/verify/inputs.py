@@ -1,0 +1,126 @@
+"""The inputs on which two models are compared: the user's, and random ones for the rest."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, ValueInfoProto
+
+from ..._dtypes import Array, DType, limits_of
+from ..._errors import EvaluationError, ModelError
+from ..._export.feeds import as_array, fits
+from ..metadata import true_dtypes
+from ..parse import parse
+from ..structure import all_nodes
+from ..tensors import dtype_of, shape_of
+
+Feeds = dict[str, Array]
+Shape = tuple[int, ...]
+
+
+def inputs_of(model: ModelProto) -> list[ValueInfoProto]:
+    initialized = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in initialized]
+
+
+def input_shapes(model: ModelProto) -> dict[str, tuple[int, ...] | None]:
+    """With -1 for a dynamic axis, and None for an unknown rank."""
+    shapes = {value.name: shape_of(value.type) for value in inputs_of(model)}
+    return {
+        name: None if x is None else tuple(-1 if n is None else n for n in x) for name, x in shapes.items()
+    }
+
+
+def true_dtype(model: ModelProto, value: ValueInfoProto) -> DType:
+    dtype = true_dtypes(model).get(value.name, dtype_of(value.type.tensor_type.elem_type))
+    if dtype is None or dtype.kind == "O":
+        raise EvaluationError(f'"{value.name}" is not a tensor of numbers, so the model cannot be verified.')
+    return dtype
+
+
+def read_feeds(model: ModelProto, feeds: Mapping[str, Array]) -> Feeds:
+    inputs, shapes, arrays = {value.name: value for value in inputs_of(model)}, input_shapes(model), {}
+    for name, given in feeds.items():
+        if name not in inputs:
+            raise EvaluationError(f'There is no input named "{name}". The inputs are {list(inputs)}.')
+        dtype, shape = true_dtype(model, inputs[name]), shapes[name]
+        # numpy saves bfloat16 as bare bytes.
+        is_bare = getattr(given, "dtype", None) == np.dtype(f"V{dtype.itemsize}")
+        arrays[name] = as_array(name, given.view(dtype) if is_bare else given, dtype)
+        if shape is not None and not fits(arrays[name].shape, shape):
+            raise EvaluationError(
+                f'Input "{name}" has shape {shape}, but the one given has {arrays[name].shape}.'
+            )
+    return arrays
+
+
+def _integer_bounds(
+    original: ModelProto, rewritten: ModelProto, base_dir: Path, feeds: Feeds
+) -> list[int | None]:
+    """The limits to try for random integers. One that sets a length or a trip count must not be large."""
+    random = [value for value in inputs_of(original) if value.name not in feeds]
+    small = {
+        x.name for x in random if true_dtype(original, x).kind == "i" and len(shape_of(x.type) or ()) < 2
+    }
+    if small:
+        try:
+            network = parse(rewritten, base_dir)
+        except ModelError:
+            return [100, 2]
+        for tensor in map(network.get_input, range(network.num_inputs)):
+            if tensor.name in small and tensor.is_shape_tensor:
+                raise EvaluationError(
+                    f'The values of input "{tensor.name}" set a shape, so they cannot be random. '
+                    f"Give --shape-input {tensor.name}=VALUES, or --inputs."
+                )
+    loops = any(node.op_type == "Loop" for node in all_nodes(original.graph.node))
+    return [100, 2] if loops else [None, 100, 2]
+
+
+def attempts(
+    original: ModelProto, rewritten: ModelProto, base_dir: Path, feeds: Feeds, shapes: Mapping[str, Shape]
+) -> Iterator[Feeds]:
+    """From the most searching inputs to the tamest, since indices and lengths must suit the model."""
+    rng, known = np.random.default_rng(0), {**shapes, **{name: x.shape for name, x in feeds.items()}}
+    dtypes = {x.name: true_dtype(original, x) for x in inputs_of(original) if x.name not in feeds}
+    has_integers = any(dtype.kind in "iu" for dtype in dtypes.values())
+    bounds = _integer_bounds(original, rewritten, base_dir, feeds) if has_integers else [None]
+    tried = []
+    for lengths in ((2, 32), (32, 32), (1, 1)):
+        if (guess := _guess_shapes(original, known, *lengths)) not in tried:
+            tried.append(guess)
+            for bound in bounds:
+                yield {**feeds, **{name: _random(rng, x, guess[name], bound) for name, x in dtypes.items()}}
+
+
+def _guess_shapes(model: ModelProto, known: Mapping[str, Shape], batch: int, other: int) -> dict[str, Shape]:
+    shapes, declared = dict(known), input_shapes(model)
+    labels = {x.name: [dim.dim_param for dim in x.type.tensor_type.shape.dim] for x in inputs_of(model)}
+    lengths = {
+        label: n for name, shape in known.items() for label, n in zip(labels[name], shape, strict=False)
+    }
+    for name, shape in declared.items():
+        if name in known:
+            continue
+        if shape is None:
+            raise EvaluationError(f'Input "{name}" has no rank. Give --shape or --inputs.')
+        guesses = [other if axis else batch for axis in range(len(shape))]
+        shapes[name] = tuple(
+            n if n >= 0 else lengths.setdefault(label, guess) if label else guess
+            for n, label, guess in zip(shape, labels[name], guesses, strict=True)
+        )
+    return shapes
+
+
+def _random(rng: np.random.Generator, dtype: DType, shape: tuple[int, ...], bound: int | None) -> Array:
+    if dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    if dtype.kind not in "iu":
+        return np.asarray(rng.standard_normal(shape), dtype)
+    if bound is not None:
+        return np.asarray(rng.integers(int(bound > 2), bound, shape), dtype)
+    low, high = limits_of(dtype)
+    # Of every magnitude. Never the lowest value: dividing it by -1 kills onnxruntime.
+    values = np.asarray(rng.integers(low + (low < 0), high, shape, dtype, endpoint=True))
+    shifts = np.asarray(rng.integers(0, 8 * dtype.itemsize - 1, shape) * (rng.random(shape) < 0.5), dtype)
+    return np.asarray(np.where(values >> shifts == 0, values, values >> shifts))
