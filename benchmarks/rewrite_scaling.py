@@ -26,7 +26,8 @@ import trt_converters as tc
 BLOCKS = {
     "float, untouched": (
         "float",
-        "a{i} = Mul({x}, k{i})  b{i} = Relu(a{i})  c{i} = Add(b{i}, x)  d{i} = Tanh(c{i})  {y} = Sub(d{i}, {x})",
+        "a{i} = Mul({x}, k{i})  b{i} = Relu(a{i})  c{i} = Add(b{i}, x)  d{i} = Tanh(c{i})"
+        "  {y} = Sub(d{i}, {x})",
     ),
     "uint8 arithmetic": (
         "uint8",
@@ -40,7 +41,8 @@ BLOCKS = {
     ),
     "subgraphs": (
         "uint32",
-        "a{i} = Add({x}, k{i})  b{i} = If(c) <then_branch = t () => (uint32[n, 8] p) {{ p = BitwiseNot(a{i}) }},"
+        "a{i} = Add({x}, k{i})"
+        "  b{i} = If(c) <then_branch = t () => (uint32[n, 8] p) {{ p = BitwiseNot(a{i}) }},"
         " else_branch = e () => (uint32[n, 8] q) {{ q = Identity(x) }}>  {y} = Max(b{i}, {x})",
     ),
     "transposes": (
@@ -134,16 +136,18 @@ def main() -> None:
         small, large = (apart(seconds_for, kind, nodes) for nodes in (options.nodes, 10 * options.nodes))
         times.append({"kind": kind, "nodes": options.nodes, "seconds": small, "seconds_at_ten_times": large})
         print(
-            f"{kind:22} {options.nodes} nodes {small:6.2f} s, ten times as many {large:6.2f} s: {large / small:4.1f}x"
+            f"{kind:22} {options.nodes} nodes {small:6.2f} s, "
+            f"ten times as many {large:6.2f} s: {large / small:4.1f}x"
         )
     for kind in LAYERS if options.megabytes else ():
         for count in (1, 20):
             if options.megabytes / count < 2000:  # the most that one tensor can hold
                 row = measure_memory(kind, options.megabytes, count)
                 memory.append(row)
+                growth = (row["peak"] - row["base"]) / row["model_bytes"]
                 print(
-                    f"{kind:22} {row['model_bytes'] / 1e6:.0f} MB in {count:2} tensors: {row['base'] / 1e6:.0f} MB"
-                    f" + {(row['peak'] - row['base']) / row['model_bytes']:.2f} times the model"
+                    f"{kind:22} {row['model_bytes'] / 1e6:.0f} MB in {count:2} tensors: "
+                    f"{row['base'] / 1e6:.0f} MB + {growth:.2f} times the model"
                 )
     if options.json:
         options.json.write_text(json.dumps({"version": 1, "time": times, "memory": memory}, indent=1))

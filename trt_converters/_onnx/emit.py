@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from .._dtypes import INT8, INT32, UINT8, Array, carrier_of, edge_of, reinterpret
+from .._dtypes import INT32, UINT8, Array, carrier_of, edge_of, reinterpret
 from .structure import all_nodes, needed_for, subgraphs
 from .tensors import BYTES, Tensor, elem_type_of
 
@@ -25,6 +25,7 @@ class Store:
         self.unused: list[NodeProto] = []  # the nodes that no output needs
         self._graph = graph
         self._by_content: dict[Any, str] = {}
+        self._tables: dict[Tensor, str] = {}
         names = [value.name for value in (*source.graph.input, *source.graph.initializer)]
         names += [name for node in all_nodes(source.graph.node) for name in (node.name, *node.output)]
         taken = (int(number) for number in re.findall(r"__tc(\d{1,18})", "\n".join(names)))
@@ -38,12 +39,29 @@ class Store:
         return self.add_tensor(numpy_helper.from_array(np.asarray(array)), stem)
 
     def add_tensor(self, tensor: TensorProto, stem: str = "constant") -> str:
-        tensor.name = ""
-        content = hashlib.sha256(tensor.raw_data or tensor.SerializeToString()).digest()
-        key = (tensor.data_type, tuple(tensor.dims), content)
+        if tensor.HasField("raw_data"):
+            return self._add_raw(tensor.data_type, tuple(tensor.dims), tensor.raw_data, stem)
+        copy = self._graph.initializer.add()
+        copy.CopyFrom(tensor)
+        copy.name = self.fresh(stem)
+        return copy.name
+
+    def add_table(self, table: Tensor) -> str:
+        """As int8, with 128 taken from uint8. There are never more than two copies of it here."""
+        if table not in self._tables:
+            raw = table.constant.tobytes()
+            if table.dtype == UINT8:
+                raw = raw.translate(bytes(byte ^ 128 for byte in range(256)))
+            self._tables[table] = self._add_raw(TensorProto.INT8, table.shape, raw, table.name)
+        return self._tables[table]
+
+    def _add_raw(self, elem_type: int, shape: Any, raw: bytes, stem: str) -> str:
+        key = (elem_type, shape, hashlib.sha256(raw).digest())
         if key not in self._by_content:
-            self._by_content[key] = tensor.name = self.fresh(stem)
-            self._graph.initializer.add().CopyFrom(tensor)
+            self._by_content[key] = self.fresh(stem)
+            self._graph.initializer.add(
+                name=self._by_content[key], data_type=elem_type, dims=shape
+            ).raw_data = raw
         return self._by_content[key]
 
 
@@ -105,9 +123,7 @@ class Body:
 
     def table_as_floats(self, table: Tensor) -> str:
         """TensorRT takes a constant of bytes only as int8 before a dequantize layer. uint8 is 128 low."""
-        array: Array = table.constant
-        signed = (array ^ np.uint8(128)).view(INT8) if table.dtype == UINT8 else array
-        inputs = [self.store.add_array(signed, table.name), self.store.add_array(np.float32(1))]
+        inputs = [self.store.add_table(table), self.store.add_array(np.float32(1))]
         return self.add("DequantizeLinear", [*inputs, self.store.add_array(np.int8(0))], table.name)
 
     def from_floats(self, name: str, table: Tensor) -> str:
