@@ -76,7 +76,9 @@ except RuntimeError as error:
     print(error, network.builder.error_recorder)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout.count("requires boolean inputs") == 1
     assert "culprit" in result.stdout
+    assert "driver" not in result.stdout
     assert result.stdout.endswith("None\n")
 
 

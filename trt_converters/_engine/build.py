@@ -1,11 +1,12 @@
 """Building a network into a serialised engine."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from typing import Any
 
 from .. import _edges
-from .._backend import Network, trt
+from .._backend import Network, is_rtx, trt
 from .._errors import BuildError
 from .._log import Messages, listen, shared_logger
 from .monitors import record_errors, watch_progress
@@ -74,6 +75,14 @@ def _build(
             configure(config)
         engine = builder.build_serialized_network(network, config)
     if engine is None:
-        cause = "\n".join(dict.fromkeys(errors or messages.errors)) or "See its builder's error recorder."
+        cause = _summarize(errors or messages.errors) or "See its builder's error recorder."
         raise BuildError(f"TensorRT could not build the engine:\n{cause}")
     return bytes(engine)
+
+
+def _summarize(errors: list[str]) -> str:
+    """Each error once, without the C++ function that met it and the source lines."""
+    if is_rtx():  # it logs this whenever there is no driver, although it builds without one
+        errors = [error for error in errors if "cudaError 35" not in error] or errors
+    trimmed = (re.sub(r"^I\w+::\w+: |\s+In \S+ at /\S+?:\d+", "", error) for error in errors)
+    return "\n".join(dict.fromkeys(trimmed))
