@@ -1,6 +1,6 @@
 // Dynamic quantisation of each row of a matrix; a whole tensor is one row.
 //
-// A row that fits in a block's registers is read once, by `quantize_rows`. A longer one is shared between
+// A row that fits in a block's registers is read once, in one launch. A longer one is shared between
 // blocks and takes two launches, `find_ranges` and `quantize_parts`, with no atomics and nothing to clear.
 #include "memory.cuh"
 #include "schemes.cuh"
@@ -12,26 +12,53 @@
 
 using T = ELEMENT;
 constexpr int V = 16 / sizeof(T);
-constexpr int HELD = 8;  // packs that a thread of quantize_rows can hold
 using P = Pack<T, V>;
 
 enum Slot { X, Q, SCALE, ZERO_POINT, WORKSPACE, SLOTS };
 
 struct Parameters {
   u64 rows, columns;
-  u64 sharers;  // quantize_rows: log2 of the threads for a row, at least 3. Else: the blocks for a row
+  u64 sharers;  // in one launch, log2 of a row's threads, at least 3; in two, a row's blocks
 };
 
-// fminf and fmaxf leave NaN out.
+// The smaller or the larger of each half of two words. Like fminf and fmaxf, it leaves NaN out.
+template <bool Larger, class Half> DEVICE u32 extreme_pair(u32 a, u32 b, Half) {
+  u32 pair = 0;
+#if __CUDA_ARCH__ >= 800
+  if constexpr (is_same<Half, f16> && Larger) asm("max.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+  else if constexpr (is_same<Half, f16>) asm("min.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+  else if constexpr (Larger) asm("max.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+  else asm("min.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
+#else
+  for (int shift = 0; shift < 32; shift += 16) {
+    const f32 x = decode(Half{u16(a >> shift)}), y = decode(Half{u16(b >> shift)});
+    pair |= (is_nan(x) || (Larger ? y > x : y < x) ? b : a) & 0xffffu << shift;
+  }
+#endif
+  return pair;
+}
+
 struct alignas(8) Range {
   f32 low, high;
 
   static DEVICE Range none() { return {infinity(), -infinity()}; }
   DEVICE void add(Range other) { low = fminf(low, other.low), high = fmaxf(high, other.high); }
   DEVICE void add(T x) { add(Range{decode(x), decode(x)}); }
-  DEVICE void add(const P& pack) {
+  // Halves are compared in pairs as they are. That is quicker, and leaves no floats to keep in registers.
+  template <class Element> DEVICE void add(const Pack<Element, V>& pack) {
+    if constexpr (sizeof(Element) == 2) {
+      Pack<Element, 2> least = {pack.words[0]}, most = least;
 #pragma unroll
-    for (int j = 0; j < V; ++j) add(pack.get(j));
+      for (int w = 1; w < 4; ++w) {
+        least.words[0] = extreme_pair<false>(least.words[0], pack.words[w], Element());
+        most.words[0] = extreme_pair<true>(most.words[0], pack.words[w], Element());
+      }
+#pragma unroll
+      for (int j = 0; j < 2; ++j) add(Range{decode(least.get(j)), decode(most.get(j))});
+    } else {
+#pragma unroll
+      for (int j = 0; j < V; ++j) add(pack.get(j));
+    }
   }
   DEVICE SCHEME scheme() const { return low > high ? SCHEME(0, 0) : SCHEME(low, high); }
 };
@@ -73,41 +100,52 @@ template <int N> struct Split {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(1024) quantize_rows(const Slots<SLOTS> slots, const Parameters p) {
+// A team of threads takes a row, and each of them holds up to HELD packs of it.
+template <int HELD> DEVICE void quantize_held(const Slots<SLOTS>& slots, const Parameters& p) {
   const u32 team = 1u << p.sharers, lane = threadIdx.x & (team - 1);
   const u64 row = (u64(blockIdx.x) * blockDim.x + threadIdx.x) >> p.sharers;
   const u32 columns = row < p.rows ? u32(p.columns) : 0;  // spare threads still take part in the merge
   const T* x = reinterpret_cast<const T*>(slots.at[X]) + row * columns;
   u8* q = reinterpret_cast<u8*>(slots.at[Q]) + row * columns;
   const Split<V> split(x, columns);
-  const u32 head = u32(split.head), packs = u32(split.units), tail = u32(split.tail_begin) + lane;
+  const u32 head = u32(split.head), tail = u32(split.tail_begin) + lane;
+  const u32 mine = (u32(split.units) + team - 1 - lane) >> p.sharers, first_pack = head + lane * V;
 
   P held[HELD];
-  T first = {}, last = {};
 #pragma unroll
   for (int u = 0; u < HELD; ++u) {
-    if (u * team + lane < packs) held[u] = P::load(x + head + (u * team + lane) * V);
+    if (u < mine) held[u] = P::load(x + first_pack + u * team * V);
   }
+  // The few elements at the ends are read again, from the L1, which spares two registers.
   Range range = Range::none();
-  if (lane < head) range.add(first = x[lane]);
-  if (tail < columns) range.add(last = x[tail]);
+  if (lane < head) range.add(x[lane]);
+  if (tail < columns) range.add(x[tail]);
 #pragma unroll
   for (int u = 0; u < HELD; ++u) {
-    if (u * team + lane < packs) range.add(held[u]);
+    if (u < mine) range.add(held[u]);
   }
 
   const SCHEME scheme = merge_team(range, team).scheme();
-  if (lane == 0 && row < p.rows) store_parameters(scheme, slots, row);
-  if (lane < head) q[lane] = scheme(decode(first));
-  if (tail < columns) q[tail] = scheme(decode(last));
+  u8* next = q + first_pack;
 #pragma unroll
-  for (int u = 0; u < HELD; ++u) {
-    if (u * team + lane >= packs) break;
+  for (int u = 0; u < HELD && u < mine; ++u, next += team * V) {
     Pack<u8, V> bytes;
 #pragma unroll
     for (int j = 0; j < V; ++j) bytes.set(j, scheme(decode(held[u].get(j))));
-    bytes.store_some(q + head + (u * team + lane) * V, V);
+    bytes.store_some(next, V);
   }
+  if (lane < head) q[lane] = scheme(decode(x[lane]));
+  if (tail < columns) q[tail] = scheme(decode(x[tail]));
+  if (lane == 0 && row < p.rows) store_parameters(scheme, slots, row);
+}
+
+extern "C" __global__ void __launch_bounds__(1024) quantize_rows(const Slots<SLOTS> slots, const Parameters p) {
+  quantize_held<4>(slots, p);
+}
+
+// Half the threads may have twice the registers.
+extern "C" __global__ void __launch_bounds__(512, 1) quantize_wide_rows(const Slots<SLOTS> slots, const Parameters p) {
+  quantize_held<16>(slots, p);
 }
 
 // A block's place among those that share a row, with `thread` of `threads` counting across all of them.

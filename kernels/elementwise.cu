@@ -32,7 +32,16 @@ template <int N> struct Parameters {
 // Reads one operand at the output's flat indices, V elements at a time.
 template <class T, int V> struct Reader {
   using P = Pack<T, V>;
-  struct Tile { P packs[UNROLL]; };
+  struct Tile {
+    P packs[UNROLL];
+
+    DEVICE P pop() {
+      const P first = packs[0];
+#pragma unroll
+      for (int u = 1; u < UNROLL; ++u) packs[u - 1] = packs[u];
+      return first;
+    }
+  };
   const Operand& operand;
   u64 slot;
 
@@ -106,9 +115,11 @@ template <class Functor, class Out, class... In> struct Elementwise {
     return out;
   }
 
-  static DEVICE void store_tile(Out* out, const typename Reader<In, V>::Tile&... in) {
-#pragma unroll
-    for (int u = 0; u < UNROLL; ++u) apply(in.packs[u]...).store(out + u * BLOCK * V);
+  static DEVICE void store_tile(Out* out, typename Reader<In, V>::Tile... in) {
+    // Given a whole tile of narrow elements at once, the compiler unpacks them all first, and spills.
+    constexpr int AT_ONCE = V > 4 ? 1 : UNROLL;
+#pragma unroll AT_ONCE
+    for (int u = 0; u < UNROLL; ++u) apply(in.pop()...).store(out + u * BLOCK * V);
   }
 
   static DEVICE void run_tile(Out* out, u64 size, const Reader<In, V>&... in) {
@@ -127,7 +138,10 @@ template <class Functor, class Out, class... In> struct Elementwise {
 
 using Kernel = Elementwise<FUNCTOR_NAME, RESULT, OPERANDS>;
 
-extern "C" __global__ void __launch_bounds__(BLOCK)
+// Threads on a multiprocessor, at 80 or 128 registers. Left to choose, the compiler may spill to fit more.
+constexpr int RESIDENT = Kernel::ARITY < 3 ? 768 : 512;
+
+extern "C" __global__ void __launch_bounds__(BLOCK, BLOCK > RESIDENT ? 1 : RESIDENT / BLOCK)
     elementwise(const Slots<Kernel::ARITY + 1> slots, const __grid_constant__ Parameters<Kernel::ARITY> p) {
   Kernel::run<POSITIONS>(slots, p);
 }

@@ -22,6 +22,9 @@ template <bool Condition, class A, class B> struct Choose { using Type = A; };
 template <class A, class B> struct Choose<false, A, B> { using Type = B; };
 template <bool Condition, class A, class B> using If = typename Choose<Condition, A, B>::Type;
 
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+
 template <int Bytes> using UnsignedOf = If<Bytes == 1, u8, If<Bytes == 2, u16, If<Bytes == 4, u32, u64>>>;
 template <int Bytes> using SignedOf = If<Bytes == 1, i8, If<Bytes == 2, i16, If<Bytes == 4, i32, i64>>>;
 template <class T> using Bits = UnsignedOf<sizeof(T)>;

@@ -87,8 +87,8 @@ template <class Index> DEVICE void pad(const Slots<3>& slots, const Parameters<I
   if (threadIdx.x == 0) ragged_count = 0;
   __syncthreads();
 
-  const u64 input_begin = slots.at[0], input_end = input_begin + p.input_size * sizeof(T);
-  const T* x = reinterpret_cast<const T*>(input_begin) + p.cropped;
+  const T* input = reinterpret_cast<const T*>(slots.at[0]);
+  const Index input_skew = slots.at[0] % 16 / sizeof(T);
   const T fill = read_scalar<T>(slots.at[1], p.immediate_fill);
   T* out = reinterpret_cast<T*>(slots.at[2]);
   const Index tile = Index(blockIdx.x) * (BLOCK * UNROLL * V);
@@ -108,11 +108,13 @@ template <class Index> DEVICE void pad(const Slots<3>& slots, const Parameters<I
         skew[u] = 0;
         continue;
       }
-      const u64 address = reinterpret_cast<u64>(x + run.source), aligned = address & ~u64(15);
-      if (aligned >= input_begin && aligned + (address == aligned ? 16 : 32) <= input_end) {
-        skew[u] = u32(address - aligned);
-        low[u] = Words::load(reinterpret_cast<const u32*>(aligned));
-        if (skew[u]) high[u] = Words::load(reinterpret_cast<const u32*>(aligned + 16));
+      // The aligned accesses around the run must stay inside the input.
+      const Index source = Index(p.cropped) + run.source, past = (input_skew + source) % V;
+      if (source >= past && source - past + (past ? 2 * V : V) <= Index(p.input_size)) {
+        const u32* aligned = reinterpret_cast<const u32*>(input + (source - past));
+        skew[u] = u32(past * sizeof(T));
+        low[u] = Words::load(aligned);
+        if (past) high[u] = Words::load(aligned + 4);
         continue;
       }
     }
@@ -130,7 +132,7 @@ template <class Index> DEVICE void pad(const Slots<3>& slots, const Parameters<I
     const Index index = tile + ragged[k / V] * V + k % V;
     if (index >= p.size) continue;
     const Index source = locate(index, p).source;
-    out[index] = source == FILL<Index> ? fill : x[source];
+    out[index] = source == FILL<Index> ? fill : input[p.cropped + source];
   }
 }
 

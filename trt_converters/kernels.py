@@ -146,14 +146,7 @@ def pad(
     stream: Any = None,
 ) -> Any:
     """Pad in one pass. `value` may be a device array of one element; the widths are on the host."""
-    frozen = _requests.frozen
-    settings = (
-        frozen("pad: widths", widths),
-        str(mode),
-        frozen("pad: axes", axes),
-        frozen("pad: interior", interior),
-        frozen("pad: permutation", permutation),
-    )
+    settings = _requests.pad_settings(mode, widths, axes, interior, permutation)
     return _call("pad", _requests.plan_pad, settings, (x, value), (out,), stream)[0]
 
 

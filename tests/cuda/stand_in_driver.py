@@ -1,4 +1,4 @@
-"""A stand-in for libcuda, under the real pycuda and cuda-bindings. Load it with `-p tests.cuda.stand_in_driver`.
+"""A stand-in for libcuda, under the real pycuda and cuda-bindings. Load it as a pytest plugin.
 
 Its launches run the kernels' CPU build. It is as strict as a driver about contexts, bounds and stream
 capture, and work waits on its stream until something synchronises, so that a missing wait shows.
@@ -40,8 +40,8 @@ WAITING = {
 SOURCE = r"""
 #include <string.h>
 int (*handler)(const char*, unsigned long*);
-#define FUNCTION(name) int name(long a, long b, long c, long d, long e, long f, long g, long h, long i, long j, \
-  long k, long l) { unsigned long all[] = {a, b, c, d, e, f, g, h, i, j, k, l}; \
+#define FUNCTION(name) int name(long a, long b, long c, long d, long e, long f, long g, long h, long i, \
+  long j, long k, long l) { unsigned long all[] = {a, b, c, d, e, f, g, h, i, j, k, l}; \
   return handler ? handler(#name, all) : 0; }
 NAMES(FUNCTION)
 int cuGetProcAddress_v2(const char* wanted, void** found, int version, long flags, int* status) {

@@ -104,7 +104,8 @@ def test_the_default_stream_and_its_own_go_through_pycuda(gpu, driver):
     x = gpu.place(X)
     with gpu.active():
         stream = device.pycuda().Stream()
-    y = kernels.subtract(kernels.subtract(x, 1, stream=stream), 2, stream=stream)
+    first = kernels.subtract(x, 1, stream=stream)
+    y = kernels.subtract(first, 2, stream=stream)
     assert len(driver.objects[stream.handle].queue) == 2
     assert not {"cuCtxSynchronize", "cuStreamSynchronize"}.intersection(driver.calls)
     assert_same_bits(gpu.fetch(y), X - 1 - 2)

@@ -1,4 +1,4 @@
-"""More than 2**32 elements. Only the last blocks of a grid run, on memory that is mapped but never touched."""
+"""More than 2**32 elements. Only the last blocks of a grid run, so most of the memory is never touched."""
 
 import mmap
 

@@ -26,7 +26,9 @@ def test_evaluates_and_exports(name):
     with drafting(is_rtx()):
         network = case.network()
     case.check(tc.evaluate(network, case.feeds))
-    nodes = [node for node in tc.export(network).graph.node if node.domain]
+    model = tc.export(network)
+    onnx.checker.check_model(model)
+    nodes = [node for node in model.graph.node if node.domain]
     assert {(node.domain, node.op_type) for node in nodes} == {("trt_converters", "TrtConvertersKernel")}
     assert len(nodes) == 1 + name.startswith(("arange_down", "arange_float"))
 
@@ -53,8 +55,7 @@ def float64_model():
 
 
 def test_rewrite_emits_plugin_nodes():
-    with drafting():
-        model = tc.rewrite(float64_model(), kernels=True)
+    model = tc.rewrite(float64_model(), kernels=True)
     onnx.checker.check_model(model)
     values = {"a": np.array([1 + 2**-40]).view(np.int64), "b": np.array([3.0]).view(np.int64)}
     for node in model.graph.node:
@@ -74,8 +75,8 @@ STORED = [
         kinds.Elementwise("less", FLOAT64, np.dtype(bool)),
     ),
     (
-        '{"version": 1, "kind": "pad", "dtype": "float64", "mode": "wrap", "rank": 1, "widths": [[1, -2, 0]]}',
-        kinds.Pad(FLOAT64, "wrap", 1, ((1, -2, 0),)),
+        '{"version": 1, "kind": "pad", "dtype": "float64", "mode": "wrap", "rank": 1, "widths": [[1, 2, 0]]}',
+        kinds.Pad(FLOAT64, "wrap", 1, ((1, 2, 0),)),
     ),
     (
         '{"version": 1, "kind": "range", "op": "arange", "dtype": "float64", "num": null}',
@@ -124,6 +125,5 @@ def test_in_an_engine_reloaded_in_a_fresh_process(gpu, name, tmp_path, pytestcon
 
 @needs_plugins
 def test_a_rewritten_model_in_an_engine(gpu):
-    tc.register_plugins()
     engine = tc.build_onnx(tc.rewrite(float64_model(), kernels=True), shapes={"a": (1,), "b": (1,)})
     assert tc.Runner(engine).run({"a": [1 + 2**-40], "b": [3.0]})["y"].tolist() == [2 + 2**-39]

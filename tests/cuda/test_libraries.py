@@ -1,4 +1,4 @@
-"""PyTorch and CuPy arrays. The real libraries need a GPU; the imitations run our side on the stand-in driver."""
+"""PyTorch and CuPy arrays. The libraries need a GPU; imitations run our side on the stand-in driver."""
 
 import contextlib
 import sys

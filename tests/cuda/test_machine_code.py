@@ -16,7 +16,7 @@ from trt_converters._dtypes import FLOAT32
 ARCHITECTURES = ["sm_80", "sm_90", "sm_120"]
 PROGRAMS = precompile.all_programs()
 # The hungriest for registers.
-ALWAYS = {"elementwise_less_i8", "elementwise_clip_f16", "dynamic_quant_onnx_f16", "pad_u8", "linspace_i64"}
+ALWAYS = {"elementwise_less_i8", "elementwise_clip_u8", "dynamic_quant_onnx_f16", "pad_u8", "linspace_i64"}
 
 
 @pytest.fixture(scope="module")
@@ -45,11 +45,14 @@ def faults_of(program, listing):
         loads, stores = (len(re.findall(rf"\b{op}G\.E\S*\.128", code)) for op in ("LD", "ST"))
         if re.search(r"\b(STL|LDL)\b", code):
             yield f"{program.name}: {entry} uses local memory"
+        if re.search(r"\b(LD|ST)\.E", code):
+            yield f"{program.name}: {entry} has accesses that are not known to be global"
         # The widest array moves 16 bytes at a time, and a narrower one the same number of elements.
         enough = {
-            "elementwise": loads >= Tuning().unroll or stores >= Tuning().unroll,
+            "elementwise": loads >= Tuning().unroll or stores,
             "find_ranges": loads >= Tuning().unroll,
             "quantize_rows": loads >= Tuning().unroll,
+            "quantize_wide_rows": loads >= Tuning().unroll,
             "linspace": stores,
             "arange": stores,
         }

@@ -10,8 +10,8 @@ import pytest
 from tests.cuda.tensorrt_names import all_names
 from tests.cuda.test_subprocesses import ROOT, environment, prepared
 
-# Names that some version lacks. The code reaches them only where it has them, or means something else by them.
-EXEMPT = set()
+# Some version lacks these. The exporter asks before it reads the first three; the last is a field of ours.
+EXEMPT = {"causal_kind", "UPPER_LEFT", "LOWER_RIGHT", "strides"}
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def bindings():
 
 
 def uses(source):
-    """Yields (name, whether it is a path from `trt`). The rest are attributes and strings, of unknown owners."""
+    """Yields (name, whether it is a path from `trt`). The others' owners are not known."""
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Attribute) and not node.attr.startswith("_"):
             root, *path = ast.unparse(node).split(".")

@@ -138,6 +138,7 @@ def build(kind, inputs, outputs, monkeypatch):
                 layer.supports_format_combination(position, [*tensors[:position], wrong], len(inputs))
                 is False
             )
+    assert isinstance(layer.get_fields_to_serialize(), trt.PluginFieldCollection_)
     layer.configure_plugin(tensors[: len(inputs)], tensors[len(inputs) :])
     workspace = layer.get_workspace_size(tensors[: len(inputs)], tensors[len(inputs) :])
     return [

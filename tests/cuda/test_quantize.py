@@ -58,7 +58,7 @@ def test_empty_inputs_and_rank_zero(target, scheme):
 def test_paths(target, dtype):
     """Each team size, and both sides of the longest row that is held. The extremes are at the rows' ends."""
     held = quantize.HELD_ROW_BYTES // dtype.itemsize
-    for columns in (1, 7, 9, 130, 500, 1025, 4099, held, held + 1):
+    for columns in (1, 7, 9, 130, 500, 1025, 4099, held // 2, held // 2 + 9, held, held + 1):
         x = ordinary(dtype, (3, columns))
         x[0, 0], x[1, 0], x[1, -1], x[2, -1] = 500, -500, 400, -400
         for skew, out_skew in [(0, 0), (1, 1), (1, 0)] if columns in (9, 130, held + 1) else [(0, 0)]:

@@ -1,4 +1,4 @@
-"""The Runner. TensorRT cannot load an engine without a GPU, so its memory handling meets an imitation of one."""
+"""The Runner. TensorRT loads no engine without a GPU, so its memory handling meets an imitation."""
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +29,7 @@ PROFILES = [(0, 8), (9, 2**27)]
 
 
 class Engine:
-    """tiled = tile(x, times), whose shape needs a shape tensor; odd = x[x % 2 == 1], whose shape needs the data."""
+    """The shape of tiled = tile(x, times) needs a shape tensor, and that of odd = x[x % 2 == 1] the data."""
 
     name = "imitation trt-converters:" + _edges.encode({"x": UINT32, "tiled": UINT32, "odd": INT16})
     num_io_tensors, num_optimization_profiles = len(TENSORS), len(PROFILES)

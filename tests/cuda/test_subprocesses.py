@@ -1,4 +1,4 @@
-"""Other tests of this folder again, in processes with sanitizers, a stand-in driver, or other TensorRT bindings."""
+"""Other tests of this folder again, with sanitizers, a stand-in driver, or other TensorRT bindings."""
 
 import os
 import re
@@ -74,9 +74,10 @@ def test_kernels_under_asan_and_ubsan(sanitized, everything):
 FAULTY = """
 import sys, numpy as np, trt_converters as tc
 from trt_converters._cuda.arrays import on_cpu
-source = 'extern "C" __global__ void f(const int* x, int* y, long long n) { if (!threadIdx.x) %s; }' % sys.argv[1]
+source = 'extern "C" __global__ void f(const int* x, int* y, long long n) { %s; }' % sys.argv[1]
+kernel = tc.CustomKernel("f", source, inputs=["i4"], outputs=["i4"], shapes=lambda x: [x], reference=None)
 with on_cpu(sanitize=True):
-    tc.CustomKernel("f", source, inputs=["i4"], outputs=["i4"], shapes=lambda x: [x], reference=None)(np.ones(300, "i4"))
+    kernel(np.ones(300, "i4"))
 """
 
 

@@ -86,12 +86,18 @@ class Numpy(Library):
 
 class Pycuda(Library):
     def view(self, array: Any) -> View:
+        # A GPUArray does not know its GPU, and asking the driver costs as much as a launch, so it is noted.
+        noted = array.__dict__.get("_trt_converters_view")
+        if noted is not None and noted[0] is array.gpudata and noted[1][1][0] is array.shape:
+            return noted[1]
         if not array.size:
             return 0, (array.shape, array.dtype, None)
         if not array.flags.c_contiguous:
             raise _strided("a contiguous copy")
         address = int(array.gpudata)
-        return address, (array.shape, array.dtype, device.ordinal_of(address))
+        view = address, (array.shape, array.dtype, device.ordinal_of(address))
+        array._trt_converters_view = array.gpudata, view
+        return view
 
     def current_stream(self, array: Any, place: Place) -> Any:
         return None
@@ -186,12 +192,13 @@ def is_pycuda_stream(stream: Any) -> bool:
 
 
 def stream_handle(stream: Any) -> int:
-    if isinstance(stream, int) and not isinstance(stream, bool) and 0 <= stream < 2**64:
+    if type(stream) is int and 0 <= stream < 2**64:
         return stream
-    if hasattr(stream, "__cuda_stream__"):
-        protocol = stream.__cuda_stream__
-        return int((protocol() if callable(protocol) else protocol)[1])
     for name in ("cuda_stream", "ptr", "handle"):
-        if hasattr(stream, name):
-            return int(getattr(stream, name) or 0)
+        if (handle := getattr(stream, name, None)) is not None:
+            return int(handle)
+    if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
+        return int((protocol() if callable(protocol) else protocol)[1])
+    if type(stream).__name__ in ("CUstream", "cudaStream_t"):
+        return int(stream)
     raise ConversionError(f"{stream!r} is not a stream of pycuda, CuPy or PyTorch, nor a stream's handle.")

@@ -204,9 +204,7 @@ def _prepare(
         run = target.prepare(plan)
     else:
         wants_handle = not (home is arrays.PYCUDA if stream is None else arrays.is_pycuda_stream(stream))
-        run = (launcher.on_any_stream if wants_handle else launcher.through_pycuda)(target, plan)
-        if plan.workspace:
-            run = launcher.with_workspace(target, plan.workspace, run)
+        run = launcher.prepare(target, plan, in_pycuda=not wants_handle, own_workspace=True)
 
     specs: list[Spec | None] = [*plan.inputs, *plan.outputs]
     held = [

@@ -82,7 +82,7 @@ def _load(program: Program, sanitize: bool) -> ctypes.CDLL:
     header = "cuda_on_cpu.h" if program.builtin else "for_custom_kernels.h"
     lines = [f'#include "cpu/{header}"', f'#line 1 "{program.name}.cu"', program.source]
     lines += [f"CPU_ENTRY({entry})" for entry in program.entries]
-    flags = _SANITIZED if sanitize else _PLAIN if program.builtin else ()
+    flags: tuple[str, ...] = _SANITIZED if sanitize else _PLAIN if program.builtin else ()
     if not program.builtin and "#include" in program.source:
         folders = nvrtc.cuda_headers()
         flags += tuple(f"-I{folder}{part}" for folder in folders for part in ("", "/cccl"))

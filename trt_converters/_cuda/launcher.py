@@ -15,7 +15,7 @@ from . import nvrtc
 from .device import Device, call, driver, failure, pycuda
 from .program import Plan, Program
 
-# Takes a plan's slots and a stream. It compiles, allocates and waits for nothing.
+# Takes a plan's slots and a stream. It compiles nothing and waits for nothing.
 Run: TypeAlias = Callable[[list[int], Any], None]
 
 _MAX_ARGUMENT_BYTES = 4096
@@ -45,21 +45,27 @@ def load(device: Device, program: Program) -> dict[str, Any]:
         return {entry: call("cuModuleGetFunction", module, entry.encode()) for entry in program.entries}
 
 
-def on_any_stream(device: Device, plan: Plan) -> Run:
-    """The stream is a handle, and 0 is the default stream."""
-    functions = load(device, plan.program) if plan.launches else {}
+def _in_context(device: Device, run: Run) -> Run:
+    current_context, wanted = driver().cuCtxGetCurrent, int(device.context)
+
+    def run_in_context(slots: list[int], stream: Any) -> None:
+        if int(current_context()[1]) == wanted:
+            return run(slots, stream)
+        with device.current():
+            return run(slots, stream)
+
+    return run_in_context
+
+
+def _through_bindings(device: Device, plan: Plan) -> Run:
+    functions = load(device, plan.program)
     steps = [
         (functions[each.entry], *each.grid, *each.block, each.constants, 8 * plan.slots + len(each.constants))
         for each in plan.launches
     ]
-    pack_slots = struct.Struct(f"{plan.slots}Q").pack
-    api = driver()
-    launch, current_context, primary = api.cuLaunchKernel, api.cuCtxGetCurrent, int(device.context)
+    pack_slots, launch = struct.Struct(f"{plan.slots}Q").pack, driver().cuLaunchKernel
 
     def run(slots: list[int], stream: int) -> None:
-        if int(current_context()[1]) != primary:
-            with device.current():
-                return run(slots, stream)
         buffer, size, extra = _arguments.parts
         for function, gx, gy, gz, bx, by, bz, constants, size.value in steps:
             buffer.raw = pack_slots(*slots) + constants
@@ -75,9 +81,8 @@ def _load_in_pycuda(device: Device, program: Program) -> Any:
     return pycuda().module_from_buffer(nvrtc.compile_program(program, device.arch)[1])
 
 
-def through_pycuda(device: Device, plan: Plan) -> Run:
-    """The stream is a pycuda Stream, or None for the default stream."""
-    context, error_type, steps = device.pycuda_context, pycuda().Error, []
+def _through_pycuda(device: Device, plan: Plan) -> Run:
+    error_type, steps = pycuda().Error, []
     try:
         with device.current_in_pycuda():
             for each in plan.launches:
@@ -86,34 +91,41 @@ def through_pycuda(device: Device, plan: Plan) -> Run:
                 steps.append((function.prepared_async_call, each.grid, each.block, each.constants))
     except error_type as error:
         raise ExecutionError(f"Loading {plan.program.name} failed: {error}") from error
-    push, pop = context.push, context.pop
 
     def run(slots: list[int], stream: Any) -> None:
-        push()
         try:
             for launch, grid, block, constants in steps:
                 launch(grid, block, stream, *slots, constants)
         except error_type as error:
             raise ExecutionError(f"Launching {plan.program.name} failed: {error}") from error
-        finally:
-            pop()
 
     return run
 
 
-def with_workspace(device: Device, size: int, run: Run) -> Run:
+def _with_workspace(device: Device, size: int, run: Run) -> Run:
     """Fill the last slot with memory that is ordered on the stream, so that a graph can capture it."""
     pool = device.scratch_pool
 
     def run_in_workspace(slots: list[int], stream: Any) -> None:
         handle = getattr(stream, "handle", stream) or 0
-        with device.current():
-            workspace = call("cuMemAllocFromPoolAsync", size, pool, handle)
+        workspace = call("cuMemAllocFromPoolAsync", size, pool, handle)
         try:
             slots[-1] = int(workspace)
             run(slots, stream)
         finally:
-            with device.current():
-                call("cuMemFreeAsync", workspace, handle)
+            call("cuMemFreeAsync", workspace, handle)
 
     return run_in_workspace
+
+
+def prepare(device: Device, plan: Plan, *, in_pycuda: bool = False, own_workspace: bool = False) -> Run:
+    """The stream is a handle; `in_pycuda`, it is a pycuda Stream or None.
+
+    With `own_workspace`, the run fills the workspace's slot itself.
+    """
+    if not plan.launches:
+        return lambda slots, stream: None
+    run = (_through_pycuda if in_pycuda else _through_bindings)(device, plan)
+    if own_workspace and plan.workspace:
+        run = _with_workspace(device, plan.workspace, run)
+    return _in_context(device, run)

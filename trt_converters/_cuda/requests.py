@@ -42,15 +42,30 @@ def _array_spec(request: Request) -> Spec:
     return Spec(shape, dtype)
 
 
-def frozen(what: str, value: Any) -> Hashable:
+def _frozen(what: str, value: Any) -> Hashable:
     """Integers in nested sequences, in a form that can key a plan."""
     if value is None or type(value) is int:
         return value
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if isinstance(value, tuple | list | range):
-        return tuple([item if type(item) is int else frozen(what, item) for item in value])
+        return tuple(_frozen(what, item) for item in value)
     return integer(what, value)
+
+
+def _pad_settings(*values: Any) -> tuple[Hashable, ...]:
+    names = ("widths", "axes", "interior", "permutation")
+    return tuple(_frozen(f"pad: {name}", value) for name, value in zip(names, values, strict=True))
+
+
+_known_pad_settings = functools.lru_cache(1024)(_pad_settings)
+
+
+def pad_settings(mode: Any, *values: Any) -> tuple[Hashable, ...]:
+    try:
+        return (str(mode), *_known_pad_settings(*values))
+    except TypeError:  # a list or an array has no hash
+        return (str(mode), *_pad_settings(*values))
 
 
 def integer(what: str, value: Any) -> int:
@@ -75,7 +90,7 @@ def _distinct_axes(what: str, axes: Any, rank: int) -> list[int]:
     raise ConversionError(f"pad: {what}={axes} must list distinct axes of an input of rank {rank}.")
 
 
-def plan_pad(request: Request, widths: Any, mode: str, axes: Any, interior: Any, permutation: Any) -> Plan:
+def plan_pad(request: Request, mode: str, widths: Any, axes: Any, interior: Any, permutation: Any) -> Plan:
     x = _array_spec(request)
     rank = len(x.dims)
     order: Sequence[int] = (

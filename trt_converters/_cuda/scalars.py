@@ -1,5 +1,6 @@
 """Numbers that go to a kernel by value."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from .._dtypes import BOOL, FLOATS, DType, limits_of, width_of
 from .._errors import DTypeError
 
 
+@functools.cache
 def encoder(op: str, dtype: DType) -> Callable[[Any], int]:
     """Return a function from a number to its bits in the dtype. It refuses one that does not fit."""
 
@@ -33,7 +35,10 @@ def encoder(op: str, dtype: DType) -> Callable[[Any], int]:
                         raise refuse(value)
             return np.array(value if type(value) is dtype.type else number, dtype).view(unsigned).item()
 
-        return encode_float
+        # Equal numbers have equal bits, but for the two zeros.
+        remembered = functools.lru_cache(64, typed=True)(encode_float)
+        zeros = {1.0: 0, -1.0: encode_float(-0.0)}
+        return lambda value: remembered(value) if value else zeros[math.copysign(1, value)]
 
     low, high = (0, 1) if dtype == BOOL else limits_of(dtype)
     mask = 2 ** width_of(dtype) - 1

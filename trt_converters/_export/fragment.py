@@ -7,7 +7,6 @@ import onnx
 
 from .._backend import ITensor, Network
 from .._errors import EvaluationError
-from . import plugins  # noqa: F401  (registers its rules)
 from .graph import initializer_protos, node_proto
 from .layers import RULES
 from .writer import Form, Writer

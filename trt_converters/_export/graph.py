@@ -54,8 +54,7 @@ def onnx_type(dtype: DType) -> int:
 
 
 def node_proto(node: Node) -> onnx.NodeProto:
-    domain = node.attributes.get("plugin_namespace")
-    proto = onnx.NodeProto(op_type=node.op, domain=domain, input=node.inputs, output=node.outputs)
+    proto = onnx.NodeProto(op_type=node.op, input=node.inputs, output=node.outputs)
     if node.op == PLUGIN_NAME:
         proto.domain = NAMESPACE
     for key, value in node.attributes.items():

@@ -30,7 +30,7 @@ class CustomKernel:
     output, and then numbers.
 
     Args:
-        name: the function's name. An engine finds the kernel by it, so create the CustomKernel before loading.
+        name: the function's name. An engine finds the kernel by it, so create this before loading one.
         source: CUDA C++, compiled by NVRTC.
         inputs, outputs: a dtype for each pointer. Arrays are C-contiguous.
         shapes: from the inputs' shapes to a list of the outputs'. It may use + - * // and % on lengths.

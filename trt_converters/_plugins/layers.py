@@ -1,6 +1,5 @@
 """Adding kernel layers to a network. Tensors are carriers, in and out, and `dtype` is the true dtype."""
 
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,9 +15,6 @@ from . import kinds
 from .describe import metadata_of
 from .draft import add_draft, is_drafting
 from .plugin import plugin_class, register_plugins
-
-# A network does not keep its plugins alive.
-_plugins: "weakref.WeakKeyDictionary[Network, list[Any]]" = weakref.WeakKeyDictionary()
 
 
 def require_plugins(op: str) -> None:
@@ -58,7 +54,6 @@ def add_kernel(call: Call, kind: kinds.Kind, inputs: Sequence[Expr]) -> list[Exp
         return [Expr.of(call, tensor) for tensor in add_draft(call, kind, inputs)]
     register_plugins()
     network, plugin, tensors = call.network, plugin_class()(kind), [x.tensor() for x in inputs]
-    _plugins.setdefault(network, []).append(plugin)
     call.add(lambda network: network.add_plugin_v3(tensors, [], plugin))
     layer = network.get_layer(network.num_layers - 1)
     layer.metadata = metadata_of(kind)

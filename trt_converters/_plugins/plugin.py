@@ -1,5 +1,6 @@
 """The one plugin class, and its creator. They subclass TensorRT's, so they are defined on first use."""
 
+import ctypes
 import functools
 import threading
 from collections.abc import Sequence
@@ -48,7 +49,8 @@ class Behaviour:
         # TensorRT reads these after get_fields_to_serialize has returned.
         self._bytes = np.frombuffer(description.encode(), np.uint8).copy()
         self._field = trt.PluginField(describe.FIELD, self._bytes, trt.PluginFieldType.UNKNOWN)
-        self._fields = trt.PluginFieldCollection([self._field])
+        # The bindings can convert to this class themselves only inside a call from Python, on its thread.
+        self._fields = trt.PluginFieldCollection_(trt.PluginFieldCollection([self._field]))
         self._device: device.Device | None = None
         self._ready: tuple[list[Shape], Plan, launcher.Run] | None = None
 
@@ -125,7 +127,7 @@ class Behaviour:
             raise ExecutionError("A kernel layer was enqueued before it was attached to a context.")
         if self._ready is None or self._ready[0] != shapes:
             plan = self.kind.plan(shapes, self._device.multiprocessors)
-            self._ready = shapes, plan, launcher.on_any_stream(self._device, plan)
+            self._ready = shapes, plan, launcher.prepare(self._device, plan)
         return self._ready[1:]
 
 
@@ -137,6 +139,9 @@ def plugin_class() -> type:
         for base in bases:
             base.__init__(self)
         Behaviour.__init__(self, kind)
+        # A network does not keep its plugins alive, and TensorRT deletes clones in C++ whatever Python
+        # holds, so Python must never free one. The bindings leak each plugin that they use in any case.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     return type("KernelPlugin", (Behaviour, *bases), {"__init__": initialise})
 

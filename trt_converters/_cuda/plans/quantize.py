@@ -10,6 +10,7 @@ from ..._errors import ConversionError
 from ..program import (
     MAX_BLOCK,
     VECTOR_BYTES,
+    Launch,
     Plan,
     Program,
     Shape,
@@ -30,9 +31,12 @@ SCHEMES: dict[str, tuple[DType, DType | None]] = {
     "asymmetric": (INT8, INT32),
     "fp8": (FLOAT8, None),
 }
-_ENTRIES = ("quantize_rows", "find_ranges", "quantize_parts")
-HELD_ROW_BYTES = MAX_BLOCK * 8 * VECTOR_BYTES  # the longest row that is read once
-_MIN_TEAM_LOG2 = 3  # a thread for each element of a row's head and tail
+_TWO_LAUNCHES = ("find_ranges", "quantize_parts")
+_ENTRIES = ("quantize_rows", "quantize_wide_rows", *_TWO_LAUNCHES)
+# The packs that a thread holds, and the most threads, in the first two.
+_HELD, _WIDE_HELD, _WIDE_BLOCK = 4, 16, 512
+HELD_ROW_BYTES = _WIDE_BLOCK * _WIDE_HELD * VECTOR_BYTES  # the longest row that is read once
+_MIN_TEAM = 8  # a thread for each element of a row's head and tail
 _RANGE_BYTES = 8
 _MAX_PARTS = 4096
 _THREADS_PER_MULTIPROCESSOR = 1024  # all resident at once, at up to 64 registers each
@@ -84,17 +88,26 @@ def plan(x: Spec, scheme: str, per_row: bool, multiprocessors: int, tuning: Tuni
     shape = scale_shape(x.dims, scheme, per_row)
     outputs = (Spec(x.dims, q), Spec(shape, FLOAT32), None if zero_point is None else Spec(shape, zero_point))
     row_bytes = columns * x.dtype.itemsize
-    threads = max(ceil_div(row_bytes // VECTOR_BYTES, min(tuning.unroll, 8)), 1)
-
     if row_bytes <= HELD_ROW_BYTES or rows == 0:
-        team_log2 = max((min(threads, MAX_BLOCK) - 1).bit_length(), _MIN_TEAM_LOG2)
-        block = max(1 << team_log2, tuning.block)
-        constants = struct.pack("3Q", rows, columns, team_log2)
-        launches = linear_launch("quantize_rows", ceil_div(rows << team_log2, block), block, constants)
-        return Plan(code, (x,), outputs, launches, workspace=0)
+        return Plan(
+            code, (x,), outputs, _held_rows(rows, columns, row_bytes // VECTOR_BYTES, tuning), workspace=0
+        )
 
     resident = min(multiprocessors * _THREADS_PER_MULTIPROCESSOR // tuning.block, _MAX_PARTS)
-    parts = max(min(resident // rows, ceil_div(threads, tuning.block)), 1)
+    tiles = ceil_div(row_bytes, tuning.block * tuning.unroll * VECTOR_BYTES)
+    parts = max(min(resident // rows, tiles), 1)
     constants = struct.pack("3Q", rows, columns, parts)
-    find, apply = (linear_launch(entry, rows * parts, tuning.block, constants) for entry in _ENTRIES[1:])
+    find, apply = (linear_launch(entry, rows * parts, tuning.block, constants) for entry in _TWO_LAUNCHES)
     return Plan(code, (x,), outputs, find + apply, workspace=rows * parts * _RANGE_BYTES)
+
+
+def _held_rows(rows: int, columns: int, packs: int, tuning: Tuning) -> tuple[Launch, ...]:
+    if packs <= MAX_BLOCK * _HELD:
+        entry, least_block = "quantize_rows", tuning.block
+        team = min(max(ceil_div(packs, min(tuning.unroll, _HELD)), _MIN_TEAM), MAX_BLOCK)
+    else:
+        entry, least_block, team = "quantize_wide_rows", _WIDE_BLOCK, _WIDE_BLOCK
+    team_log2 = (team - 1).bit_length()
+    block = max(1 << team_log2, least_block)
+    constants = struct.pack("3Q", rows, columns, team_log2)
+    return linear_launch(entry, ceil_div(rows << team_log2, block), block, constants)
