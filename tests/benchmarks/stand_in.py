@@ -1,0 +1,161 @@
+"""The stand-in driver of tests/cuda, with the calls that only benchmarks make, and engines to go with it.
+
+TensorRT cannot load an engine without a GPU, so the Runner gets an imitation of one that evaluates the
+network which was just built.
+"""
+
+import ctypes
+import functools
+import importlib.util
+import sys
+import time
+
+import numpy as np
+
+NOT_READY = 600
+
+
+class Additions:
+    def cuDeviceGetName(self, out, length, device):
+        ctypes.memmove(out, b"stand-in\0", 9)
+
+    def cuMemGetInfo(self, free, total):
+        self.context()
+        base.put(free, base.MEMORY_BYTES - sum(block.size for block in self.memory.values()))
+        base.put(total, base.MEMORY_BYTES)
+
+    def cuMemsetD8(self, target, value, size):
+        self.allocation(target, size)
+        self.submit(0, lambda: ctypes.memset(target, value & 0xFF, size))
+
+    def cuMemcpyDtoDAsync(self, target, source, size, stream):
+        self.allocation(target, size), self.allocation(source, size)
+        base.require(abs(target - source) >= size, base.INVALID_VALUE)
+        self.submit(stream, lambda: ctypes.memmove(target, source, size))
+
+    def cuEventCreate(self, out, flags):
+        base.require(base.low(flags) == 0, base.INVALID_VALUE)
+        base.put(out, self.new(context=self.context(), time=None, stream=None))
+
+    def cuEventRecord(self, handle, stream):
+        event = self.owned(handle)
+        event.time, event.stream = None, self.stream(stream)
+        self.submit(stream, lambda: setattr(event, "time", time.perf_counter()))
+
+    def cuEventQuery(self, event):
+        base.require(self.owned(event).time is not None, NOT_READY)
+
+    def cuEventSynchronize(self, event):
+        self.drain(self.owned(event).stream)
+
+    def cuEventElapsedTime(self, out, start, end):
+        Additions.cuEventQuery(self, start), Additions.cuEventQuery(self, end)
+        base.put(out, 1000 * (self.owned(end).time - self.owned(start).time), ctypes.c_float)
+
+    def cuEventDestroy(self, event):
+        self.owned(event)
+        del self.objects[event]
+
+    def cuGraphDestroy(self, graph):
+        base.require(graph in self.objects, base.INVALID_VALUE)
+
+    cuGraphExecDestroy = cuGraphDestroy
+
+
+def _load_base():
+    """It exports what `dir(Driver)` lists while it is being imported, so the names have to be there first."""
+    added = {name: method for name, method in vars(Additions).items() if name.startswith("cu")}
+    spec = importlib.util.find_spec("tests.cuda.stand_in_driver")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    module.dir = lambda owner: [*dir(owner), *added]
+    spec.loader.exec_module(module)
+    for name, method in added.items():
+        setattr(module.Driver, name, method)
+    return module
+
+
+base = _load_base()
+
+
+class ImitatedEngine:
+    """Both an ICudaEngine and its IExecutionContext. Its work waits on the stream, as a kernel's would."""
+
+    num_optimization_profiles, active_optimization_profile = 1, 0
+
+    def __init__(self, network, shapes):
+        import trt_converters as tc
+        from trt_converters import _dtypes, _edges
+        from trt_converters._backend import trt
+
+        self._trt, self._dtypes, self._declared = trt, _dtypes, _edges.declared(network)
+        self._evaluate = functools.partial(tc.evaluate, network)
+        self._inputs = {x.name: x for x in map(network.get_input, range(network.num_inputs))}
+        self._tensors = self._inputs | {
+            x.name: x for x in map(network.get_output, range(network.num_outputs))
+        }
+        self._shapes = {name: tuple(x.shape) for name, x in self._tensors.items()}
+        self._profile, self._addresses = shapes, {}
+        self.name, self.num_io_tensors = network.name, len(self._tensors)
+
+    def create_execution_context(self):
+        return self
+
+    def get_tensor_name(self, index):
+        return list(self._tensors)[index]
+
+    def get_tensor_mode(self, name):
+        return self._trt.TensorIOMode.INPUT if name in self._inputs else self._trt.TensorIOMode.OUTPUT
+
+    def get_tensor_dtype(self, name):
+        return self._tensors[name].dtype
+
+    def get_tensor_location(self, name):
+        return self._trt.TensorLocation.DEVICE
+
+    def get_tensor_format(self, name):
+        return self._trt.TensorFormat.LINEAR
+
+    def get_tensor_profile_shape(self, name, profile):
+        return self._profile[name]
+
+    def set_input_shape(self, name, shape):
+        self._shapes[name] = tuple(shape)
+        return True
+
+    def get_tensor_shape(self, name):
+        if -1 in self._shapes[name] and not any(-1 in self._shapes[x] for x in self._inputs):
+            zeros = {x: np.zeros(self._shapes[x], self._edge(x)) for x in self._inputs}
+            self._shapes |= {y: array.shape for y, array in self._run(zeros).items()}
+        return self._trt.Dims(self._shapes[name])
+
+    def set_tensor_address(self, name, address):
+        self._addresses[name] = address
+        return name in self._tensors and address % 256 == 0
+
+    def execute_async_v3(self, stream):
+        if self._addresses.keys() != self._tensors.keys():
+            return False
+        memory = {name: self._memory(name) for name in self._tensors}
+
+        def work():
+            for name, array in self._run({x: memory[x] for x in self._inputs}).items():
+                memory[name][...] = self._dtypes.reinterpret(array, self._edge(name))
+
+        base.DRIVER.submit(stream, work)
+        return True
+
+    def _edge(self, name):
+        return self._dtypes.from_trt(self._tensors[name].dtype)
+
+    def _run(self, edges):
+        cast = self._dtypes.reinterpret
+        return self._evaluate(
+            {x: cast(array, self._declared.get(x, array.dtype)) for x, array in edges.items()}
+        )
+
+    def _memory(self, name):
+        shape, dtype = self._shapes[name], self._edge(name)
+        size = int(np.prod(shape)) * dtype.itemsize
+        base.DRIVER.allocation(self._addresses[name], size)
+        raw = (ctypes.c_char * size).from_address(self._addresses[name])
+        return np.frombuffer(raw, np.uint8).view(dtype).reshape(shape)
