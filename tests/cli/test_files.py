@@ -37,6 +37,7 @@ def refuses(cli, message, *options, command="build"):
         (POINTER, "Git LFS pointer"),
         (b"PK\x03\x04...", "zip archive"),
         (b"<!DOCTYPE html>", "web page"),
+        (masking().SerializeToString().replace(b"Bitwise", b"Bit\xffise"), "model.onnx is damaged"),
         (b"hello, world\n", "not an ONNX model"),
     ],
 )

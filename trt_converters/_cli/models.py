@@ -31,6 +31,8 @@ from .._signals import handling
 from .output import count, print_json
 from .shapes import read_shape_options
 
+_REPORTED = ("narrowed", "edges", "opsets", "transposes_removed")
+
 # Let Ctrl-C end the process. As an exception it would wait for TensorRT, or be lost in its logger.
 _stops_at_once = handling(signal.SIGINT, signal.SIG_DFL, instead_of=signal.default_int_handler)
 
@@ -160,7 +162,8 @@ class _Job:
             print_json(
                 model=str(self.arguments.model),
                 written=[*map(str, written)],
-                **dataclasses.asdict(self.report),
+                findings=[*map(dataclasses.asdict, self.report.findings)],
+                **{field: getattr(self.report, field) for field in _REPORTED},
                 verified=self.comparisons and [*map(dataclasses.asdict, self.comparisons)],
             )
         return 0

@@ -1,6 +1,7 @@
 """Reading a model. Its external data is checked, but stays on the disk."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from ..._errors import ModelError
+from ..structure import all_nodes
 from .external import (
     MAX_INLINE_BYTES,
     MAX_PROTOBUF_BYTES,
@@ -68,7 +70,19 @@ def _decode(path: Path) -> ModelProto:
     if not model.HasField("graph") or (not model.opset_import and model.ir_version >= 3):
         lacking = "opset" if model.HasField("graph") else "graph"
         raise ModelError(f"{path} is truncated or is not an ONNX model: it has no {lacking}.")
+    for name in _names(model):
+        if isinstance(name, bytes):  # protobuf's way to say that it is not UTF-8
+            raise ModelError(f"{path} is damaged: the name {name!r} in it is not text.")
     return model
+
+
+def _names(model: ModelProto) -> Iterator[str | bytes]:
+    graph = model.graph
+    yield from (entry.domain for entry in model.opset_import)
+    yield from (value.name for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info))
+    for node in all_nodes(graph.node):
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (attribute.name for attribute in node.attribute)
 
 
 def _locate_data(model: ModelProto, path: Path) -> ModelFile:
