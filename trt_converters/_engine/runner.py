@@ -148,7 +148,8 @@ class Runner:
             if edge.on_host and self._engine.is_shape_inference_io(name):
                 bounds = self._engine.get_tensor_profile_values(profile, name)
                 limits.append(("values", tuple(array.ravel().tolist()), bounds))
-            for what, given, (least, _, most) in limits:
+            for what, given, bounds in limits:
+                least, _, most = bounds or ((), (), ())  # a profile need not bound a shape tensor
                 if not all(low <= n <= high for low, n, high in zip(least, given, most, strict=False)):
                     return f'"{name}" has the {what} {given}, outside {tuple(least)} to {tuple(most)}'
         return None
