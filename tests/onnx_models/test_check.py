@@ -1,5 +1,7 @@
 """`check`, the report, bad models, and converters of one's own."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +15,7 @@ from trt_converters._onnx.check import check
 from trt_converters._onnx.parse import parse
 from trt_converters._onnx.rewrite import rewrite_with_report
 from trt_converters._onnx.structure import MAX_NESTING
+from trt_converters._onnx.verify import verify
 
 MINE = ', "mine": 1'
 FUNCTION = '<domain: "mine", opset_import: ["": 19, "mine": 1]>'
@@ -40,6 +43,15 @@ def test_check_lists_every_refusal():
         tc.ModelError, match=r'(?s)Odd node "odd": unknown op in domain "mine".*Unique node "unique"'
     ):
         tc.rewrite(model)
+
+
+def test_check_goes_on_where_nothing_is_known():
+    text = (
+        "g (float[2] x) => (float[2] y) { a = mine.Odd(x)  b = Relu(a)  c = LogSoftmax(b)  y = mine.Even(c) }"
+    )
+    findings = check(from_text(text, domains=MINE))
+    assert [finding.node for finding in findings] == ["a", "c", "y"]
+    assert '"b" is not a tensor of known dtype' in findings[1].reason
 
 
 def test_a_refusal_of_the_parser_is_a_warning_with_its_reason():
@@ -104,6 +116,7 @@ def test_summary():
         ("[many] y = BitwiseNot(x, x)", 'BitwiseNot node "many"'),
         ("[floats] y = BitwiseNot(x)", 'BitwiseNot node "floats".*float32'),
         ("[where] y = BitShift(x, x)", 'BitShift node "where"'),
+        ('[axis] y = LogSoftmax<axis = "last">(x)', 'LogSoftmax node "axis"'),
         ("[empty] y = Constant()", 'Constant node "empty"'),
         ("[bare] y = If(x)", 'If node "bare"'),
         ("[bare] y = Softmax()", 'Softmax node "bare"'),
@@ -194,6 +207,7 @@ def test_a_converter_with_plain_layers_overrides_a_standard_op_when_it_says_so()
             lambda network, node, x: tc.cast(network, x, np.int32),
             '"y" is float32, but its converter gives int32',
         ),
+        (lambda network, node, x: node.attributes["absent"], "KeyError: 'absent'"),
         (lambda network, node: None, "does not take 1 inputs"),
         (lambda network, node, x: tc.bitwise_not(network, x), "bitwise_not"),
     ],
@@ -211,17 +225,38 @@ def test_an_expansion_that_never_ends():
         tc.rewrite(from_text("g (float[2] x) => (float[2] y) { y = mine.Mine(x) }", domains=MINE))
 
 
-def test_kernels_need_plugins():
-    model, _ = one_node("Add", np.float64([1]), np.float64([2**-40]))
-    if is_rtx():
-        with pytest.raises(tc.UnavailableError, match="RTX"):
-            tc.rewrite(model, kernels=True)
-    else:
+def test_kernels_compute_true_float64_and_name_what_they_cannot():
+    model = from_text(
+        """g (double[n] x, uint64[n] a) => (double[n] y, double[n] root, uint64[n] q, float[n] z) {
+        s = Add(x, tiny)  y = Mul(s, x)  [sqrt] root = Sqrt(x)  b = BitwiseXor(a, big)  q = Div(a, b)
+        f = Cast<to = 1>(y)  z = Relu(f) }""",
+        tiny=np.float64(2**-40),
+        big=np.uint64(2**63 + 5),
+    )
+    with pytest.warns(UserWarning, match=r'float32 in "sqrt"\.'):
         rewritten = tc.rewrite(model, kernels=True)
-        assert (
-            tc.evaluate(parse(rewritten), {"x0": np.float64([1]), "x1": np.float64([2**-40])})["y0"]
-            == 1 + 2**-40
-        )
+    onnx.checker.check_model(rewritten, full_check=True)
+    assert tc.rewrite(rewritten, kernels=True) == rewritten
+    assert [node.domain for node in rewritten.graph.node].count("trt_converters") == 6
+    feeds = {"x": np.float64([1, 4, 2.25]), "a": np.uint64([2**64 - 1, 2**63 + 4, 9])}
+    comparisons = verify(model, rewritten, Path(), feeds=feeds, shapes={}, tolerance=0)
+    assert [comparison.agrees for comparison in comparisons] == [True] * 4
+    if is_rtx():
+        assert not check(rewritten)[0].fixed
+
+
+def test_a_plugin_that_is_not_installed_here_is_left_with_a_warning():
+    model = from_text("g (float[2] x) => (float[2] y) { y = mine.Elsewhere_TRT(x) }", domains=MINE)
+    with pytest.warns(UserWarning, match="needs a plugin"):
+        assert tc.rewrite(model) == model
+
+
+def test_onnxruntimes_ops_of_standard_names():
+    text = "g (float[1, 2, 6] x) => (uint16[1, 2, 6] y) {{ t = com.microsoft.{}  y = Cast<to = 4>(t) }}"
+    microsoft = ', "com.microsoft": 1'
+    assert parse(tc.rewrite(from_text(text.format("Gelu(x)"), domains=microsoft))).num_outputs == 1
+    with pytest.raises(tc.ModelError, match='Attention node "t": unknown op'):
+        tc.rewrite(from_text(text.format("Attention(x, x, x)"), domains=microsoft))
 
 
 def test_with_kernels_float64_is_moved_exactly():

@@ -182,6 +182,25 @@ def test_attention_that_has_no_kernel():
     assert "Attention" not in op_types(assert_rewrites(model, feeds, rtol=1e-3))
 
 
+@pytest.mark.parametrize("reduction", ["add", "mul", "max", "min"])
+@pytest.mark.parametrize("dtype", [f32, np.uint8])
+def test_scatter_with_repeated_places(reduction, dtype):
+    data, updates = (np.abs(noise(*shape) * 40).astype(int).astype(dtype) for shape in ((3, 4, 2), (4, 2)))
+    places = np.int64([[0, 1], [2, -1], [0, 1], [-3, 1]])
+    assert_rewrites(*one_node("ScatterND", data, places, updates, reduction=reduction), rtol=1e-6)
+    along = one_node(
+        "ScatterElements", data[..., 0].copy(), places.T.copy(), updates.T.copy(), axis=1, reduction=reduction
+    )
+    assert_rewrites(*along, rtol=1e-6)
+
+
+def test_col2im_and_batch_statistics():
+    options = {"dilations": [1, 2], "strides": [2, 1], "pads": [1, 0, 0, 2]}
+    like_onnxruntime("Col2Im", noise(2, 12, 15), [6, 5], [3, 2], **options)
+    statistics = (Const(np.abs(noise(3)) + offset) for offset in range(4))
+    like_onnxruntime("BatchNormalization", noise(2, 3, 4), *statistics, training_mode=1, outputs=3)
+
+
 def test_sequences_of_known_length():
     text = """g (uint16[3, 2] x, uint16[2] extra) => (uint16[2, 3] y, uint16[2] last, int64 count) {
         rows = SplitToSequence<keepdims = 0>(x)  more = SequenceInsert(rows, extra, one)

@@ -22,7 +22,7 @@ class Store:
     """New names, and new initializers. Those go into the main graph, once for each content."""
 
     def __init__(self, source: ModelProto, graph: GraphProto) -> None:
-        self.unused: list[NodeProto] = []  # the nodes that no output needs
+        self.unused: list[NodeProto] = []  # nodes that TensorRT lacks and that no output needs
         self._graph = graph
         self._by_content: dict[Any, str] = {}
         self._tables: dict[Tensor, str] = {}

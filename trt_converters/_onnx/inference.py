@@ -11,9 +11,10 @@ from onnx import NodeProto, TypeProto, checker, defs, helper, numpy_helper, shap
 
 from .folding import can_fold, fold
 from .nodes import Node, schema_of
+from .parse import has_importer
 from .tensors import Shape, Tensor, shape_of
 
-_LONGEST_SHAPE = 64  # twice the rank for pads, and room for what is computed on the way
+LONGEST_SHAPE = 64  # the most elements that TensorRT allows in a shape tensor
 
 _KEEP_RANK = {"Pad", "Resize", "Slice", "Split", "Tile", "TopK", "CenterCropPad", "DFT"}
 _KEEP_ENTRIES = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
@@ -21,7 +22,10 @@ _KEEP_ENTRIES = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 def infer(node: Node) -> None:
     outputs = [tensor for tensor in node.outputs if tensor is not None]
-    if node.schema is not None and not _ask_onnx(node, node.schema) and node.is_derived:
+    schema = node.schema
+    if schema is None and has_importer(node.op_type) and node.domain in ("", "com.microsoft"):
+        schema = schema_of(node.op_type, defs.onnx_opset_version())  # onnxruntime had it before ONNX did
+    if schema is not None and not _ask_onnx(node, schema) and node.is_derived:
         _try_later_opsets(node)
     if not node.domain and node.inputs and node.inputs[0] is not None:
         _complete_shapes(node, outputs)
@@ -36,7 +40,7 @@ def infer(node: Node) -> None:
         tensor is None or tensor.from_shapes or tensor.is_constant for tensor in node.inputs
     )
     for tensor in outputs:
-        tensor.from_shapes = reads_shapes and tensor.size is not None and tensor.size <= _LONGEST_SHAPE
+        tensor.from_shapes = reads_shapes and tensor.size is not None and tensor.size <= LONGEST_SHAPE
 
 
 def trust_declared(tensor: Tensor) -> None:
@@ -62,14 +66,15 @@ def with_plain_names(node: Node) -> NodeProto:
 def infer_outputs(node: Node, schema: defs.OpSchema) -> list[TypeProto | None] | None:
     """ONNX's type for each output, or None if the node does not fit the schema."""
     proto = with_plain_names(node)
+    proto.domain = schema.domain
     inputs = {name: tensor for name, tensor in zip(proto.input, node.inputs, strict=True) if name}
     types = {name: tensor.type_proto() for name, tensor in inputs.items()}
     data = {
         name: numpy_helper.from_array(tensor.constant)
         for name, tensor in inputs.items()
-        if tensor.is_constant and (tensor.size or 0) <= _LONGEST_SHAPE
+        if tensor.is_constant and (tensor.size or 0) <= LONGEST_SHAPE
     }
-    opsets = [helper.make_opsetid(node.domain, max(node.opset, schema.since_version))]
+    opsets = [helper.make_opsetid(schema.domain, max(node.opset, schema.since_version))]
     try:
         inferred = shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
     except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError):
@@ -98,7 +103,7 @@ def _try_later_opsets(node: Node) -> None:
 
 def _entries(tensor: Tensor | None) -> Shape | None:
     """The elements of a shape vector, with None for each that is not known."""
-    if tensor is None or tensor.size is None or tensor.size > _LONGEST_SHAPE or len(tensor.shape or ()) > 1:
+    if tensor is None or tensor.size is None or tensor.size > LONGEST_SHAPE or len(tensor.shape or ()) > 1:
         return None
     if tensor.is_constant and tensor.dtype.kind in "iu":
         return tuple(np.ravel(tensor.constant).tolist())

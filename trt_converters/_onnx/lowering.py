@@ -4,19 +4,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from onnx import NodeProto, TensorProto, numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from .._dtypes import FLOAT32, FLOAT64, INT8
-from .._errors import ConversionError, ModelError
+from .._errors import ConversionError, Error, ModelError
 from . import functions, probe, scratch
 from .constants import narrow
-from .emit import MARK, Body
-from .expansion import Graph, as_tensor
+from .emit import MARK
+from .expansion import Graph
 from .folding import can_fold, fold
 from .graphs import CONTROL_FLOW, rewrite_control_flow, visit_graph
 from .inference import infer
 from .nodes import Node
-from .opsets import flattens_first, require_opset, upgrade
+from .opsets import NeedsOpset, flattens_first, upgrade
+from .placing import bind, keep
 from .probe import lacks_dtype
 from .report import Finding, Report
 from .rules import Rule, rules_for
@@ -42,17 +43,26 @@ class Lowering:
         self._expanding: list[Node] = []
 
     def visit(self, node: Node, scope: Scope) -> None:
+        try:
+            self._dispatch(node, scope)
+        except (Error, NeedsOpset, MemoryError):
+            raise
+        except Exception as error:  # from attributes that make no sense, or from a user's converter
+            if self._expanding:
+                raise
+            raise ModelError(f"{node} cannot be rewritten: {type(error).__name__}: {error}") from error
+
+    def _dispatch(self, node: Node, scope: Scope) -> None:
         if called_by(node.proto) in node.settings.functions:
             self._visit_call(node, scope)
         elif node.op_type == "Constant" and not node.domain:
-            if (
-                node.outputs[0].stored == node.outputs[0].name
-            ):  # else it becomes an initializer when it is read
+            (value,) = node.outputs
+            if value.stored == value.name:  # else it becomes an initializer when it is read
                 scope.body.nodes.append(node.proto)
         elif flattens_first(node):
             x, graph = node.inputs[0], Graph(self.visit, node, scope)
             rows = graph.op(node.op_type, graph.Flatten(x, axis=node.attributes["axis"]), axis=-1)
-            _bind(node, [graph.Reshape(rows, graph.Shape(x))], scope.body)
+            bind(node, [graph.Reshape(rows, graph.Shape(x))], scope.body)
         else:
             try:
                 upgrade(node, node.settings.opset)
@@ -65,28 +75,29 @@ class Lowering:
 
     def _visit_call(self, node: Node, scope: Scope) -> None:
         """A call stays a call unless something in its body has to change."""
-        before = len(self.report.findings)
+        before = len(self.report.findings), len(scope.body.store.unused)
         function = node.settings.functions[called_by(node.proto)]
         results = functions.inline(function, node, scope, self.visit, node.is_derived)
         tensors = [tensor for tensor in (*node.inputs, *results) if tensor is not None]
         is_plain = not any(tensor.narrowed or tensor.dtype in MISSING for tensor in tensors)
         is_complete = len(node.inputs) == len(function.input) and None not in node.inputs
-        if self._keep_calls and is_plain and is_complete and len(self.report.findings) == before:
+        is_unchanged = (len(self.report.findings), len(scope.body.store.unused)) == before
+        if self._keep_calls and is_unchanged and is_plain and is_complete:
             for tensor, result in zip(node.outputs, results, strict=True):
                 if tensor is not None and result is not None:
                     tensor.copy_type(result)
-            _keep(node, scope)
+            keep(node, scope)
             return
-        if self._keep_calls and len(self.report.findings) == before:
+        if self._keep_calls and is_unchanged:
             reason = "TensorRT cannot pass these arguments to a function"
             self.report.findings.append(Finding(node.name, node.op_type, reason, fixed=True))
-        _bind(node, results, scope.body)
+        bind(node, results, scope.body)
 
     def _visit_control_flow(self, node: Node, scope: Scope) -> None:
         if node.op_type == "If" and node.is_derived and node.inputs[0].is_constant:
             branch = node.attributes["then_branch" if node.constant(0).all() else "else_branch"]
             inner = replace(scope.inner(), prefix=scope.body.store.fresh(node.name) + "/")
-            _bind(node, visit_graph(branch, inner, self.visit), scope.body)
+            bind(node, visit_graph(branch, inner, self.visit), scope.body)
             return
         rewrite_control_flow(node, scope, self.visit)
         if reason := lacks_dtype(node):
@@ -96,7 +107,7 @@ class Lowering:
         is_narrowed = self._infer(node)
         outputs = [tensor for tensor in node.outputs if tensor is not None]
         if node.proto.doc_string == MARK:
-            _keep(node, scope)
+            keep(node, scope)
             return
         if node.is_derived and node.op_type not in _QUANTIZERS and all(t.is_constant for t in outputs):
             return
@@ -107,7 +118,7 @@ class Lowering:
             if remedy is None:
                 continue
             try:
-                _bind(node, self._apply(node, remedy), scope.body)
+                bind(node, self._apply(node, remedy), scope.body)
             except ConversionError as error:
                 failure = failure or error
             else:
@@ -117,7 +128,7 @@ class Lowering:
             self._give_up(node, reason if failure is None else f"{reason}; not mended because {failure}")
         elif is_narrowed:
             self._note(node, "TensorRT has no float64, so this computes in float32")
-        _keep(node, scope)
+        keep(node, scope)
 
     def _infer(self, node: Node) -> bool:
         """Returns whether the node has float64 that becomes float32."""
@@ -131,10 +142,8 @@ class Lowering:
             elif tensor.elem_type == TensorProto.FLOAT:
                 tensor.narrowed = asks_for_float64 or (is_narrowed and node.op_type != "Cast")
         origin = (self._expanding or [node])[0]
-        loses_digits = [tensor.elem_type for tensor in node.tensors] == [
-            TensorProto.DOUBLE,
-            TensorProto.FLOAT,
-        ]
+        types = [tensor.elem_type for tensor in node.tensors]
+        loses_digits = types == [TensorProto.DOUBLE, TensorProto.FLOAT]
         if is_narrowed or (loses_digits and not origin.op_type.startswith("Cast")):
             self.narrowed[origin.name] = None
         return is_narrowed
@@ -159,13 +168,10 @@ class Lowering:
             literal = [t.constant if t is not None and t.is_computed else t for t in node.inputs]
             yield reason, lambda: Graph(self.visit, node, scope).again(*literal)
         yield from _folding(node, reason)
-        if functions.has_body(node):
-            yield (
-                reason,
-                lambda: Graph(self.visit, node, scope).body_of(node),
-            )
         if not probe.is_unknown(node) and any(t.elem_type == TensorProto.DOUBLE for t in inputs):
             yield reason, lambda: self._in_float32(node, scope)
+        if functions.has_body(node):
+            yield reason, lambda: Graph(self.visit, node, scope).body_of(node)
 
     def _in_float32(self, node: Node, scope: Scope) -> Sequence[Any]:
         """Where float64 is kept, for an op that has no kernel."""
@@ -187,6 +193,11 @@ class Lowering:
     def _apply(self, node: Node, remedy: Remedy) -> Sequence[Any]:
         if len(self._expanding) >= _MAX_EXPANSIONS:
             raise ModelError(f"{self._expanding[0]} expands more than {_MAX_EXPANSIONS} levels deep.")
+        for tensor in node.inputs:
+            if tensor is not None and not tensor.elem_type and tensor.items is None:
+                raise ConversionError(
+                    f'"{tensor.name}" is not a tensor of known dtype; declare it in value_info'
+                )
         self._expanding.append(node)
         try:
             return remedy()
@@ -202,7 +213,8 @@ class Lowering:
             raise ConversionError(f"it needs {node.op_type}: {reason}")
         finding = Finding(node.name, node.op_type, reason, fixed=False)
         self.report.findings.append(finding)
-        if probe.is_unknown(node) or any(t.dtype in MISSING and t.dtype != INT8 for t in node.tensors):
+        is_unknown = probe.is_unknown(node) and not probe.names_a_plugin(node)
+        if is_unknown or any(t.dtype in MISSING and t.dtype != INT8 for t in node.tensors):
             self.fatal.append(finding)
         elif lacks_dtype(node) or probe.needs_builder(node) or not probe.refusal(node):
             self.certain.append(finding)
@@ -238,53 +250,3 @@ def _narrow_attributes(node: Node) -> bool:
     if changes:
         node.edit(**changes)
     return bool(changes)
-
-
-def _keep(node: Node, scope: Scope) -> None:
-    """Write the node into the new model as it is."""
-    body = scope.body
-    require_opset(node)
-    inputs = ["" if tensor is None else body.edge(tensor) for tensor in node.inputs]
-    outputs = ["" if tensor is None else tensor.name for tensor in node.outputs]
-    for tensor in filter(None, node.outputs):
-        tensor.stored, tensor.is_computed = tensor.name, tensor.is_constant
-    is_ours = node.is_derived or bool(scope.prefix)
-    proto = node.proto
-    if is_ours or inputs != list(proto.input):
-        proto = NodeProto()
-        proto.CopyFrom(node.proto)
-        proto.input[:], proto.output[:] = inputs, outputs
-    if is_ours:
-        proto.name = body.store.fresh(node.name)
-        body.append(proto)
-    else:
-        body.nodes.append(proto)
-
-
-def _bind(node: Node, results: Sequence[Any], body: Body) -> None:
-    """Let the results stand for the outputs of the node."""
-    pairs: list[tuple[Tensor, Tensor]] = [
-        (tensor, as_tensor(result))
-        for tensor, result in zip(node.outputs, results, strict=True)
-        if tensor is not None and result is not None
-    ]
-    for tensor, result in pairs:
-        if tensor.elem_type and result.elem_type and tensor.elem_type != result.elem_type:
-            raise ConversionError(
-                f'"{tensor.name}" is {tensor.dtype}, but its converter gives {result.dtype}'
-            )
-    for tensor, result in pairs:
-        if result.size is not None or tensor.shape is None or result.rank not in (None, tensor.rank):
-            tensor.shape = result.shape
-        elif result.shape is not None:
-            tensor.shape = tuple(
-                b if a is None else a for a, b in zip(tensor.shape, result.shape, strict=True)
-            )
-        tensor.elem_type, tensor.items = tensor.elem_type or result.elem_type, result.items
-        tensor.narrowed |= result.narrowed
-        tensor.from_shapes |= result.from_shapes
-        tensor.entries = tensor.entries or result.entries
-        tensor.read, tensor.is_computed = result.read, result.is_computed
-        tensor.stored, tensor.carried = result.stored, result.carried
-        if tensor.keeps_name and result.stored is not None:
-            body.rename(result.stored, tensor.name)

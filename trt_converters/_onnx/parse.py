@@ -17,7 +17,7 @@ from .._errors import ModelError
 from .._log import shared_logger
 from .._network import create_network
 from .metadata import true_dtypes
-from .structure import all_nodes, called_by, describe, functions_of, name_of
+from .structure import all_nodes, called_by, functions_of, name_of
 from .tensors import dtype_of
 
 BaseDir = str | os.PathLike[str] | None
@@ -122,10 +122,8 @@ def _refuse_plugins_on_rtx(model: ModelProto) -> None:
                 and called_by(node) not in functions
                 and has_plugin(node.op_type)
             ):
-                raise ModelError(
-                    f"{describe(node)} needs a plugin, and TensorRT-RTX has none. "
-                    "Use standard TensorRT, or rewrite the model without kernels."
-                )
+                reason = "it needs a plugin, and TensorRT-RTX has none; use standard TensorRT, or no kernels"
+                raise ParseError([Refusal(name_of(node), node.op_type, reason)])
 
 
 def _read_error(error: Any, model: ModelProto) -> Refusal:

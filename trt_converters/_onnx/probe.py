@@ -17,6 +17,9 @@ _QUANTIZED_TYPES = {"INT4", "FLOAT8E4M3FN", "FLOAT4E2M1", "FLOAT8E8M0"}
 # The parser passes these, and only the builder says whether it has a kernel.
 _LEFT_TO_THE_BUILDER = {"Attention", "NonMaxSuppression"}
 
+# The parser takes no notice of domains, and would read these as the standard ops of the same names.
+_FALSE_FRIENDS = {("com.microsoft", op_type) for op_type in ("Attention", "Pad", "RotaryEmbedding")}
+
 
 def lacks_dtype(node: Node) -> str | None:
     """A reason, if an input or output has a dtype that TensorRT does not compute in."""
@@ -30,7 +33,16 @@ def lacks_dtype(node: Node) -> str | None:
 
 def is_unknown(node: Node) -> bool:
     """Whether TensorRT has nothing at all for this op."""
+    if (node.domain, node.op_type) in _FALSE_FRIENDS:
+        return True
     return not has_importer(node.op_type) and (is_rtx() or not has_plugin(node.op_type))
+
+
+def names_a_plugin(node: Node) -> bool:
+    """The machine that builds the engine may have it, though this one does not."""
+    return node.op_type.endswith("_TRT") or not {"plugin_version", "plugin_namespace"}.isdisjoint(
+        node.attributes
+    )
 
 
 def needs_builder(node: Node) -> bool:
@@ -41,6 +53,8 @@ def needs_builder(node: Node) -> bool:
 def refusal(node: Node, fold_inputs: bool = False) -> str | None:
     """Why TensorRT refuses the node, or None. With `fold_inputs`, computed constants count as weights."""
     if is_unknown(node):
+        if names_a_plugin(node):
+            return "it needs a plugin that the installed TensorRT does not have"
         if node.schema is None:
             where = f'domain "{node.domain}"' if node.domain else f"opset {node.opset}"
             return f"unknown op in {where}; give it a converter with trt_converters.onnx_converter"

@@ -7,6 +7,7 @@ from onnx import ModelProto, NodeProto, helper
 
 from .._dtypes import edge_of
 from .._errors import ModelError
+from .._plugins.draft import drafting
 from . import ops  # noqa: F401  (registers the rules)
 from .emit import Body, Store
 from .graphs import define_input, retyped, visit_graph, write_graph
@@ -15,7 +16,7 @@ from .lowering import Lowering
 from .metadata import record_dtypes
 from .nodes import Settings
 from .opsets import OLDEST, NeedsOpset
-from .parse import BaseDir, ParseError, has_importer, parse
+from .parse import BaseDir, ParseError, parse
 from .report import Finding, Report, list_findings, quote_some
 from .scope import Scope
 from .structure import all_nodes, called_by, check_limits, domain_of, functions_of, name_of, opsets_of
@@ -32,8 +33,8 @@ def rewrite(
 
     Args:
         layout: also move and cancel transposes.
-        kernels: use CUDA plugins where they pay, and for true float64. This needs standard TensorRT.
-            Otherwise float64 becomes float32, with a warning.
+        kernels: use CUDA plugins where they pay, and for true float64. Only standard TensorRT builds
+            the result. Otherwise float64 becomes float32, with a warning.
         base_dir: the model's folder, if its external data was not loaded. Weights that need no change
             are not read, and the result refers to the same files.
 
@@ -88,7 +89,8 @@ def lower(model: ModelProto, kernels: bool, base_dir: BaseDir) -> tuple[ModelPro
     settings = Settings(base_dir, kernels, max(source, OLDEST), functions_of(model))
     while True:
         try:
-            rewritten, lowering = _lower_once(model, settings, source)
+            with drafting(kernels):  # any TensorRT can write a plugin node
+                rewritten, lowering = _lower_once(model, settings, source)
             break
         except NeedsOpset as needed:
             settings.opset = needed.opset
@@ -139,7 +141,7 @@ def _lower_once(model: ModelProto, settings: Settings, source_opset: int) -> tup
     for value in old.input:
         if value.name in kept or value.name not in initialized:
             new.input.append(retyped(value, value.name, scope[value.name]))
-    lowering.report.findings += _unused(body.store.unused, edges, settings)
+    lowering.report.findings += _unused(body.store.unused, edges)
     _record_edges(rewritten, edges, lowering.report)
     _write_imports(model, rewritten, settings.opset)
     return rewritten, lowering
@@ -151,12 +153,11 @@ def _output_name(tensor: Tensor, body: Body) -> str:
     return body.edge(tensor)
 
 
-def _unused(nodes: list[NodeProto], edges: dict[str, Tensor], settings: Settings) -> Iterator[Finding]:
+def _unused(nodes: list[NodeProto], edges: dict[str, Tensor]) -> Iterator[Finding]:
     """TensorRT refuses these although nothing reads them."""
     for node in nodes:
-        if not has_importer(node.op_type) and called_by(node) not in settings.functions:
-            reason = f"TensorRT has no {node.op_type}, and no output needs this node"
-            yield Finding(name_of(node), node.op_type, reason, fixed=True)
+        reason = f"TensorRT has no {node.op_type}, and no output needs this node"
+        yield Finding(name_of(node), node.op_type, reason, fixed=True)
     for name, tensor in edges.items():
         if not tensor.consumers and tensor.producer is None and tensor.dtype in MISSING - BYTES:
             yield Finding(

@@ -10,6 +10,7 @@ from .._errors import ModelError
 from . import constants
 from .emit import Body
 from .nodes import Node, Settings
+from .parse import has_importer
 from .structure import called_by, captured_by, describe, domain_of, in_order, name_of, needed_for
 from .tensors import MISSING, Tensor
 
@@ -83,7 +84,9 @@ class Scope:
         needed, nodes = needed_for(outputs, ordered)[0], []
         if not self.is_derived:
             kept = set(map(id, needed))
-            self.body.store.unused += [proto for proto in ordered if id(proto) not in kept]
+            self.body.store.unused += [
+                proto for proto in ordered if id(proto) not in kept and self._is_unknown(proto)
+            ]
         for proto in needed:
             node = self._make_node(proto)
             for name, tensor in zip(proto.output, node.outputs, strict=True):
@@ -93,6 +96,9 @@ class Scope:
                 self._add_constant(node)
             nodes.append(node)
         return nodes
+
+    def _is_unknown(self, proto: NodeProto) -> bool:
+        return not has_importer(proto.op_type) and called_by(proto) not in self.settings.functions
 
     def _make_node(self, proto: NodeProto) -> Node:
         for name in proto.output:

@@ -6,6 +6,7 @@ from typing import Any
 from ..._dtypes import INT8, Array
 from ..._errors import ConversionError
 from ..expansion import Graph
+from ..inference import LONGEST_SHAPE
 from ..nodes import Node
 from ..probe import lacks_dtype, refusal
 from ..rules import Function, Predicate, register
@@ -41,7 +42,7 @@ def is_shape_arithmetic(node: Node) -> bool:
     """TensorRT computes shapes on the host, in true integers."""
     y = node.outputs[0]
     if y.sets_shape:
-        return True
+        return y.shape is None or (y.size is not None and y.size <= LONGEST_SHAPE)
     if y.is_constant:
         return all(abs(int(n)) < 2**24 for x in node.tensors for n in x.constant.flat)
     return y.from_shapes

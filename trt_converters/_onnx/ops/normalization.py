@@ -1,0 +1,30 @@
+"""BatchNormalization that was exported in training mode, and so uses the statistics of its batch."""
+
+from typing import Any
+
+from ..._dtypes import FLOAT32
+from ..expansion import Graph
+from ..nodes import Node
+from ..probe import refusal
+from ..rules import onnx_expansion
+from ..tensors import Tensor
+from ._common import rank_of
+
+
+@onnx_expansion(
+    "BatchNormalization", when=lambda node: node.attributes.get("training_mode") and refusal(node)
+)
+def with_batch_statistics(graph: Graph, node: Node, *inputs: Tensor) -> Any:
+    x, scale, bias, *running = (graph.cast(tensor, FLOAT32) for tensor in inputs)
+    axes, per_channel = [0, *range(2, rank_of(x))], [-1, *[1] * (rank_of(x) - 2)]
+    mean = graph.ReduceMean(x, axes=axes)
+    centred = graph.Sub(x, mean)
+    variance = graph.ReduceMean(graph.Mul(centred, centred), axes=axes)
+    y = graph.Div(centred, graph.Sqrt(graph.Add(variance, node.attributes["epsilon"])))
+    y = graph.Add(graph.Mul(y, graph.Reshape(scale, per_channel)), graph.Reshape(bias, per_channel))
+    momentum = node.attributes["momentum"]
+    updated = [
+        graph.Add(graph.Mul(old, momentum), graph.Mul(graph.Reshape(new, [-1]), 1 - momentum))
+        for old, new in zip(running, (mean, variance), strict=True)
+    ]
+    return graph.cast(y, inputs[0].dtype), *(graph.cast(value, inputs[3].dtype) for value in updated)
