@@ -31,7 +31,7 @@ class Case:
     arguments: tuple[Any, ...]
     options: dict[str, Any] = field(default_factory=dict)
     constants: tuple[int, ...] = ()
-    dynamic: bool = False  # whether an engine learns the inputs' shapes only at run time
+    dynamic: bool = False  # whether an engine learns the first input's first length only at run time
 
     @property
     def inputs(self) -> dict[int, Array]:
@@ -203,6 +203,23 @@ def _matmul_integer(op: str, dtype: DType) -> Iterator[Case]:
     a, b = np.full((16, 3001), np.iinfo(dtype).min, dtype), np.full((3001, 16), -128, np.int8)
     a[1, 0], b[0, 1] = 127, 127
     yield Case("sums beyond float32", op, (a, b, np.array(127, dtype)), constants=(1,))
+
+
+def shape_cases() -> list[Case]:
+    """For engines alone: lengths that are known only at run time, and ranks and lengths at their limits."""
+    x, one = random_values(np.float32, (5, 7)), np.array(1.5, np.float32)
+    ids, widths = uniform(np.int32, (2, 1, 1, 2, 1, 1, 2, 3)), np.array([[2, -1], [9, 3]])
+    return [
+        Case("pad by a tensor", "pad", (x, widths), dynamic=True),
+        Case("reflect by a tensor", "pad", (x, widths, "reflect"), dynamic=True),
+        Case("linspace of a tensor's length", "linspace", (one, 9.0, np.array(1001))),
+        Case("linspace of one value", "linspace", (one, 9.0, np.array(1))),
+        Case("arange of integer tensors", "arange", (np.array(-4), np.array(2**40), np.array(2**33 + 1))),
+        Case("arange of float tensors", "arange", (one, np.array(15, np.float32), 0.7, np.float32)),
+        Case("rank 0", "dynamic_quantize", (one, "onnx")),
+        Case("rank 8", "bitwise_and", (ids, uniform(np.int32, (2, 3), 1)), dynamic=True),
+        Case("empty", "dynamic_quantize", (x[:0], "mnn")),
+    ]
 
 
 _SPECIAL = {

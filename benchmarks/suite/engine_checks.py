@@ -8,10 +8,11 @@ import numpy as np
 
 import trt_converters as tc
 from trt_converters._dtypes import DType
+from trt_converters._ops.convolution import conv_integer
 from trt_converters._plugins.draft import drafting
 
 from ..inputs import extremes, random_values, uniform
-from .cases import SCHEMES, Case, cases, matrix
+from .cases import SCHEMES, Case, cases, matrix, shape_cases
 from .engines import Trial
 from .tasks import Options, Row, Task
 
@@ -24,6 +25,9 @@ def tasks(impl: str) -> list[Task]:
     made = [
         Task(f"{n}/{dtype}", check_chain, (n, np.dtype(dtype), impl), needs, _SECONDS) for n, dtype in chains
     ]
+    made += [Task(f"shapes/{x.label}", check_case, (x, impl), needs, _SECONDS) for x in shape_cases()]
+    if impl == "layers":
+        made += [Task(f"conv_integer/{n} groups", check_convolution, (n,), needs, _SECONDS) for n in (1, 256)]
     for op, dtype in matrix(lambda op: op.layer_dtypes if impl == "layers" else op.kernel_dtypes):
         for group in SCHEMES if op == "dynamic_quantize" else [""]:
             name = f"{op}/{dtype}/{group}".rstrip("/")
@@ -44,6 +48,23 @@ def check_op(options: Options, op: str, dtype: DType, impl: str, group: str = ""
             if case.label.startswith(group):
                 trial.add(case)
         return trial.verify(options)
+
+
+def check_case(options: Options, case: Case, impl: str) -> Row:
+    with _trial(options, impl) as trial:
+        return trial.add(case).verify(options)
+
+
+def check_convolution(options: Options, groups: int) -> Row:
+    """What ConvInteger becomes. In one group, the first image and filter give sums beyond float32."""
+    x, weights = uniform(np.uint8, (2, 256, 9, 9)), uniform(np.int8, (256, 256 // groups, 3, 3), 1)
+    x[0], weights[0] = 255 - x[0] % 2, 127
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.int64) - 3, (3, 3), (2, 3))
+    formula = "nchwij,ocij->nohw" if groups == 1 else "nohwij,ocij->nohw"
+    expected = np.einsum(formula, windows, weights.astype(np.int64)).astype(np.int32)
+    trial = Trial()
+    trial.expect("sums", conv_integer(trial.network, trial.input(x), weights, 3, 0, group=groups), expected)
+    return trial.verify(options)
 
 
 class _Twin:

@@ -26,10 +26,10 @@ def _for_this_gpu(config: Any) -> None:
 
 
 class Engine:
-    def __init__(self, options: Options, network: Network, shapes: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, options: Options, network: Network, **profile: Any) -> None:
         configure = _for_this_gpu if options.found.get("engines", {}).get("for_this_gpu") else None
         self._machine, self._network = machines.get(options), network
-        self._load(tc.build_engine(network, shapes, progress=False, configure=configure))
+        self._load(tc.build_engine(network, progress=False, configure=configure, **profile))
 
     def _load(self, serialized: bytes) -> None:
         self._runner = tc.Runner(serialized)
@@ -72,8 +72,9 @@ class EvaluatedEngine(Engine):
         return launch
 
 
-def load(options: Options, network: Network, shapes: Mapping[str, Any] | None = None) -> Engine:
-    return (EvaluatedEngine if options.dry_run else Engine)(options, network, shapes)
+def load(options: Options, network: Network, **profile: Any) -> Engine:
+    """`profile` is `build_engine`'s `shapes` and `shape_inputs`."""
+    return (EvaluatedEngine if options.dry_run else Engine)(options, network, **profile)
 
 
 @dataclass
@@ -102,7 +103,9 @@ class Trial:
         self._checks[name] = label, expected, check
 
     def add(self, case: Case) -> "Trial":
-        tensors = {index: self.input(array, case.dynamic) for index, array in case.inputs.items()}
+        tensors = {
+            index: self.input(array, case.dynamic and index == 0) for index, array in case.inputs.items()
+        }
         convert = getattr(tc, case.op)
         results = as_tuple(convert(self.network, *case.with_inputs(tensors), **case.options, impl=self.impl))
         for position, expected in enumerate(case.expected(self.impl == "layers")):
@@ -115,7 +118,9 @@ class Trial:
         if is_drafting():
             outputs = tc.evaluate(self.network, self.feeds)
         else:
-            outputs = load(options, self.network, self.shapes).run(self.feeds)
+            inputs = map(self.network.get_input, range(self.network.num_inputs))
+            values = {x.name: (self.feeds[x.name].ravel().tolist(),) * 3 for x in inputs if x.is_shape_tensor}
+            outputs = load(options, self.network, shapes=self.shapes, shape_inputs=values).run(self.feeds)
         return verdict(
             {label: check(outputs[name], expected) for name, (label, expected, check) in self._checks.items()}
         )

@@ -108,7 +108,7 @@ def _reference(path: str) -> Any:
 def measure_speed(options: Options, kind: str, shape: tuple[int, int], dynamic: bool) -> Row:
     path = _path(options, kind)
     network, session = _parse(tc.rewrite(require("onnx").load(path))), _reference(path)
-    engine = engines.load(options, network, _PROFILE if dynamic else dict.fromkeys(_INPUTS, shape))
+    engine = engines.load(options, network, shapes=_PROFILE if dynamic else dict.fromkeys(_INPUTS, shape))
     ids = np.random.default_rng(0).integers(1000, 30000, shape)
     feeds = dict(zip(_INPUTS, (ids, np.ones_like(ids), np.zeros_like(ids)), strict=True))
     name = session.get_outputs()[0].name

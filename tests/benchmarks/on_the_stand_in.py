@@ -17,7 +17,7 @@ def options(monkeypatch):
     """As in a real run, but the stand-in is let in, and engines are imitated once they are built."""
     build = tc.build_engine
 
-    def build_and_imitate(network, shapes, **keywords):
+    def build_and_imitate(network, shapes=None, **keywords):
         monkeypatch.setattr(runner, "_deserialize", lambda data: (None, ImitatedEngine(network, shapes)))
         return build(network, shapes, **keywords)
 

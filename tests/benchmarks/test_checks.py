@@ -54,6 +54,13 @@ def test_engine_checks_pass(dry, op, impl):
     assert row["values"] > 0 == row["wrong"], row
 
 
+@pytest.mark.parametrize("impl", ["layers", "kernel"])
+def test_the_checks_of_shapes_and_convolutions_pass(dry, impl):
+    tasks = [task for task in engine_checks.tasks(impl) if task.name.startswith(("shapes/", "conv_integer/"))]
+    rows = [task.function(dry, *task.arguments) for task in tasks]
+    assert len(rows) >= 9 and all(row["values"] > 0 == row["wrong"] for row in rows), rows
+
+
 @pytest.mark.parametrize(
     ("op", "dtype"),
     [
