@@ -25,7 +25,6 @@ from .._onnx.files import ModelFile, check_writable, read_model, replacing, writ
 from .._onnx.report import Finding, list_findings
 from .._onnx.rewrite import rewrite_with_report
 from .._onnx.verify import Comparison, input_shapes, verify
-from .._plugins.draft import drafting
 from .._plugins.layers import require_plugins
 from .._signals import handling
 from .output import count, print_json
@@ -123,13 +122,12 @@ class _Job:
         verifies = arguments.verify or arguments.inputs is not None or arguments.tolerance is not None
         feeds = {**_usual_values(self.shape_inputs, declared), **_read_arrays(arguments.inputs)}
 
-        with drafting(arguments.kernels):  # any TensorRT can write a plugin node
-            self.rewritten, self.report = rewrite_with_report(
-                self.source.model,
-                layout=arguments.layout,
-                kernels=arguments.kernels,
-                base_dir=self.source.base_dir,
-            )
+        self.rewritten, self.report = rewrite_with_report(
+            self.source.model,
+            layout=arguments.layout,
+            kernels=arguments.kernels,
+            base_dir=self.source.base_dir,
+        )
         self._say(self.report.summary())
         self.comparisons = self._verify(feeds) if verifies else None
 
