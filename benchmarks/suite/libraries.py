@@ -77,7 +77,7 @@ class Torch(Library):
         return self._buffer(array.data_ptr(), array, str(array.dtype).removeprefix("torch."))
 
     def new_stream(self) -> Any:
-        return self.torch.cuda.Stream()
+        return self.torch.cuda.Stream() if self.machine.real else 0
 
     def launching(self) -> contextlib.AbstractContextManager[None]:
         if not self.machine.real:

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.suite import kernel_checks, library_checks, machine, speed, timing
 from benchmarks.suite.bench import Bench
+from benchmarks.suite.tasks import Skip
 from benchmarks.suite.workloads import GB, HUGE, KB, MB, SWEEP, WORKLOADS, full_shape, parse_size, size_name
 from trt_converters._cuda.program import Settings, Tuning
 
@@ -155,6 +156,13 @@ def test_a_clock_that_stands_still_gives_no_figure():
 @pytest.mark.parametrize("way", ["allocating", "on a stream", "from a thread"])
 def test_library_checks_pass_on_numpy(dry, way):
     assert library_checks.check(dry, "cupy", "quantize mnn float32", way)["values"] == 64 * KB + 2
+
+
+@pytest.mark.parametrize("way", library_checks._WAYS)
+def test_library_checks_skip_pytorch_on_the_cpu(dry, way):
+    pytest.importorskip("torch")
+    with pytest.raises(Skip, match=r"only on a GPU|no CUDA graphs"):
+        library_checks.check(dry, "torch", "and int32", way)
 
 
 def test_uniform_inputs_are_not_zeros():
