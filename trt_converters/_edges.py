@@ -13,7 +13,8 @@ from ._dtypes import DType, as_dtype, edge_of
 from ._errors import ModelError
 
 FORMAT_VERSION = 1
-_MARKER = " trt-converters:"
+METADATA_KEY = "trt-converters"
+_MARKER = f" {METADATA_KEY}:"
 
 _declared: "weakref.WeakKeyDictionary[Network, dict[str, DType]]" = weakref.WeakKeyDictionary()
 

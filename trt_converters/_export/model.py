@@ -15,7 +15,6 @@ from .reading import dtype_of, shape_of
 from .writer import Form, Writer
 
 DEFAULT_OPSET = 21
-METADATA_KEY = "trt-converters"
 
 
 def edges_of(network: Network) -> tuple[list[ITensor], list[ITensor]]:
@@ -72,7 +71,7 @@ def export(network: Network, *, opset: int = DEFAULT_OPSET) -> onnx.ModelProto:
         # ONNX cannot infer through a plugin.
         graph.value_info.extend(_describe(x, name) for x, name in writer.names.items() if name in plugins)
     if dtypes := _edges.declared(network):
-        model.metadata_props.add(key=METADATA_KEY, value=_edges.encode(dtypes))
+        model.metadata_props.add(key=_edges.METADATA_KEY, value=_edges.encode(dtypes))
     return model
 
 
