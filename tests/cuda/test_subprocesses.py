@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PREPARED = ROOT / "build" / "cuda-tests" / sys.implementation.cache_tag
 STAND_IN = ["-p", "tests.cuda.stand_in_driver"]
-FAMILIES = ["test_elementwise.py", "test_pad.py", "test_ranges.py", "test_quantize.py"]
+FAMILIES = ["test_elementwise.py", "test_pad.py", "test_ranges.py", "test_quantize.py", "test_carried.py"]
 SAMPLE = (
     "(test_paths and (uint8 or float32)) or tails or any_widths or any_int64 or floats and float32 or empty"
 )
