@@ -42,15 +42,20 @@ def test_the_public_names_are_the_promised_ones():
     assert {path.stem for path in PACKAGE.glob("[a-z]*")} == {"kernels", "py", "reference"}
 
 
+def loaded_by(code):
+    report = "import sys; print(*{name.partition('.')[0] for name in sys.modules})"
+    return set(
+        subprocess.check_output(
+            [sys.executable, "-c", f"{code}; {report}"], cwd=PACKAGE.parent, text=True
+        ).split()
+    )
+
+
 def test_importing_loads_nothing_heavy():
-    code = "import sys, trt_converters; print(*{name.partition('.')[0] for name in sys.modules})"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], cwd=PACKAGE.parent, capture_output=True, text=True, check=True
-    )
-    assert "numpy" in loaded.stdout.split()
-    assert not {"cuda", "onnx", "onnxruntime", "pycuda", "tensorrt", "tensorrt_rtx", "tqdm"} & set(
-        loaded.stdout.split()
-    )
+    assert not {"numpy", "ml_dtypes"} & loaded_by("import trt_converters")
+    loaded = loaded_by("from trt_converters import add")
+    assert "numpy" in loaded
+    assert not {"cuda", "onnx", "onnxruntime", "pycuda", "tensorrt", "tensorrt_rtx", "tqdm"} & loaded
 
 
 def test_imports_go_one_way():

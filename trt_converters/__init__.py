@@ -12,72 +12,60 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import _ops, reference
-from ._errors import (
-    BuildError,
-    ConversionError,
-    DTypeError,
-    Error,
-    EvaluationError,
-    ExecutionError,
-    ModelError,
-    UnavailableError,
-)
-from ._graph.values import Value
-from ._network import create_network
-from ._ops import *  # noqa: F403
-
 if TYPE_CHECKING:
     from . import kernels as kernels
+    from . import reference as reference
     from ._engine.build import build_engine as build_engine
     from ._engine.from_onnx import build_onnx as build_onnx
     from ._engine.runner import Runner as Runner
+    from ._errors import *  # noqa: F403
     from ._export.evaluation import evaluate as evaluate
     from ._export.model import export as export
+    from ._graph.values import Value as Value
+    from ._network import create_network as create_network
     from ._onnx.rewrite import rewrite as rewrite
     from ._onnx.rules import onnx_converter as onnx_converter
+    from ._ops import *  # noqa: F403
     from ._plugins.custom import CustomKernel as CustomKernel
     from ._plugins.plugin import register_plugins as register_plugins
 
 __version__ = "0.1.0"
 
-# These load onnx or CUDA's bindings, so they are imported on first use.
-_LAZY = {
+# Everything loads on first use: ml_dtypes, onnx and TensorRT each take longer to import than we may.
+_SUBMODULES = ("kernels", "reference")
+_HOMES = {
     "CustomKernel": "._plugins.custom",
     "Runner": "._engine.runner",
-    "register_plugins": "._plugins.plugin",
+    "Value": "._graph.values",
     "build_engine": "._engine.build",
     "build_onnx": "._engine.from_onnx",
+    "create_network": "._network",
     "evaluate": "._export.evaluation",
     "export": "._export.model",
     "onnx_converter": "._onnx.rules",
+    "register_plugins": "._plugins.plugin",
     "rewrite": "._onnx.rewrite",
 }
+_WHOLLY_PUBLIC = ("._errors", "._ops")
 
-__all__ = [
-    "BuildError",
-    "ConversionError",
-    "DTypeError",
-    "Error",
-    "EvaluationError",
-    "ExecutionError",
-    "ModelError",
-    "UnavailableError",
-    "Value",
-    "create_network",
-    "reference",
-]
-__all__ += _ops.__all__
-__all__ += [*_LAZY, "kernels"]
+
+def _load(module: str) -> Any:
+    return importlib.import_module(module, __name__)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "kernels":
-        return importlib.import_module(".kernels", __name__)
-    if name not in _LAZY:
+    if name == "__all__":
+        return __dir__()
+    if name in _SUBMODULES:
+        return _load(f".{name}")
+    home = _HOMES.get(name)
+    if home is None and not name.startswith("_"):
+        home = next((module for module in _WHOLLY_PUBLIC if name in _load(module).__all__), None)
+    if home is None:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name], __name__), name)
+    globals()[name] = getattr(_load(home), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted([*_SUBMODULES, *_HOMES, *(name for home in _WHOLLY_PUBLIC for name in _load(home).__all__)])

@@ -1,5 +1,16 @@
 """The exceptions that the package raises."""
 
+__all__ = [
+    "BuildError",
+    "ConversionError",
+    "DTypeError",
+    "Error",
+    "EvaluationError",
+    "ExecutionError",
+    "ModelError",
+    "UnavailableError",
+]
+
 
 class Error(Exception):
     """Base of every exception below."""
