@@ -1,6 +1,6 @@
 """How the time of `rewrite` grows with the number of nodes, and its memory with the size of the weights.
 
-    python benchmarks/rewrite_scaling.py [--nodes 1000] [--megabytes 400] [--json FILE]
+    python benchmarks/rewrite_scaling.py [--nodes 500] [--megabytes 200] [--json FILE]
 
 Each measurement runs in a fresh process. Time is the best of three, in seconds of CPU. Memory is the peak
 resident size of loading and rewriting, less that of the same with a tiny model. Needs Linux.
@@ -126,8 +126,8 @@ def measure_memory(kind: str, megabytes: float, count: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--nodes", type=int, default=1000, help="of the smaller graph; 0 skips the times")
-    parser.add_argument("--megabytes", type=float, default=400, help="of weights; 0 skips the memory")
+    parser.add_argument("--nodes", type=int, default=500, help="of the smaller graph; 0 skips the times")
+    parser.add_argument("--megabytes", type=float, default=200, help="of weights; 0 skips the memory")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     times, memory = [], []

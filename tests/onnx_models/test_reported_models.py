@@ -48,9 +48,9 @@ MENDED = {
     "float range with fractions": with_feeds(
         from_text(
             "g (float[1] x) => (float[6] y) { r = Range(a, b, c)  y = Add(r, x) }",
-            a=f32(0.75),
+            a=f32(1.2),
             b=f32(14),
-            c=f32(2.5),
+            c=f32(2.2),
         ),
         x=f32([0]),
     ),

@@ -105,4 +105,6 @@ def _has_fractions(node: Node) -> str | None:
 
 @converter("Range", when=either(is_refused, _has_fractions))
 def arange(network: Network, node: Node, start: Any, limit: Any, delta: Any) -> Any:
+    if node.outputs[0].is_constant:  # short, and so already computed, with one rounding for each value
+        return node.outputs[0].constant
     return tc.arange(network, start, limit, delta, node.inputs[0].dtype)
