@@ -132,7 +132,7 @@ def test_an_engine_that_ignores_overflow_is_found(dry, engine_does):
     assert list(engine_checks.check_chain(dry, "overflow", INT32, "layers")["failures"]) == ["3 x < 0"]
 
 
-def test_the_hash_is_splitmix64(dry, engine_does, monkeypatch):
+def test_the_hash_is_splitmix64(dry, engine_does):
     def in_python(evaluate, feeds):
         z = (feeds["x0"].astype(object) + 0x9E3779B97F4A7C15) % 2**64
         z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
@@ -140,7 +140,6 @@ def test_the_hash_is_splitmix64(dry, engine_does, monkeypatch):
         return {**evaluate(feeds), "y0": z}
 
     engine_does(in_python)
-    monkeypatch.setattr(tc, "build_engine", lambda *_, **__: b"")  # it takes long, and is not the point here
     row = engine_checks.check_chain(dry, "hash", INT64, "layers")
     assert row["values"] > 15000 and row["wrong"] == 0
 
