@@ -5,10 +5,13 @@ into pieces that cannot be, and those are added in int32.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from .._dtypes import UINT8, Array, DType
+from .._dtypes import INT8, INT32, UINT8, Array, DType
+from . import shapes
+from .call import Call
 from .expr import Expr
 
 EXACT_SUM = 2**24
@@ -20,6 +23,25 @@ def centred(x: Expr, dtype: DType) -> Expr:
     return x - 128 if dtype == UINT8 else x
 
 
+def centred_weights(call: Call, weights: Array) -> Expr:
+    """The same for a constant, which stays int8: weights may be most of the memory in use."""
+    return Expr.constant(
+        call, (weights ^ np.uint8(128)).view(INT8) if weights.dtype == UINT8 else weights.copy()
+    )
+
+
+def magnitudes_of(x: Expr) -> Array | None:
+    """For an int8 constant. The magnitude of -128 comes out right as uint8."""
+    return None if x.array is None else np.abs(x.array).view(UINT8)
+
+
+def total(x: Expr, axes: Sequence[int]) -> Expr:
+    """A sum in int32, which keeps the axes."""
+    if x.array is None:
+        return shapes.reduce(x, "SUM", axes)
+    return Expr.constant(x.call, x.array.sum(tuple(axes), INT32, keepdims=True))
+
+
 def is_zero(x: Expr) -> bool:
     return x.array is not None and not x.array.any()
 
@@ -27,7 +49,7 @@ def is_zero(x: Expr) -> bool:
 def exact_pieces(length: int, magnitudes: Array | None, terms_each: int = 1) -> list[tuple[int, int]]:
     """The fewest even (start, length) pieces of a summed axis whose sums float32 holds; none if it can't be.
 
-    `magnitudes`, of shape (length, outputs), has the weights' magnitudes where those are constants.
+    `magnitudes`, with the summed axis first, has the weights' magnitudes where those are constants.
     """
     for count in range(1, max(length, 1) + 1):
         size = max(math.ceil(length / count), 1)
@@ -36,7 +58,9 @@ def exact_pieces(length: int, magnitudes: Array | None, terms_each: int = 1) -> 
         if magnitudes is None or length == 0:
             largest = 128 * size * terms_each
         else:
-            largest = np.add.reduceat(magnitudes, starts, dtype=np.int64).max(initial=0)
+            largest = max(
+                magnitudes[start : start + size].sum(0, np.int64).max(initial=0) for start in starts
+            )
         if 128 * largest <= EXACT_SUM:
             return [(start, min(size, length - start)) for start in starts]
     return []

@@ -129,7 +129,7 @@ def along(
         if (start, length) == (0, x.shape[axis]):
             return x
         if x.array is not None:
-            return Expr.constant(x.call, x.array.take(range(start, start + length), axis))
+            return Expr.constant(x.call, x.array[(slice(None),) * axis + (slice(start, start + length),)])
     starts: list[Length] = [0] * x.rank
     lengths: list[Length] = [*lengths_of(x)]
     starts[axis], lengths[axis] = start, length

@@ -11,7 +11,7 @@ from .._dtypes import FLOAT32, INT32
 from .._graph import shapes
 from .._graph.call import Call
 from .._graph.expr import Expr, larger
-from .._graph.products import exact_pieces, is_zero
+from .._graph.products import exact_pieces, is_zero, magnitudes_of, total
 from .._graph.quantized import as_int8_operand
 from .._graph.values import Operand, Result, write
 from .matmul import read_centred
@@ -44,7 +44,7 @@ def conv_integer(
     call = Call(network, "conv_integer", name)
     data, data_zero = read_centred(call, x, x_zero_point)
     kernel, kernel_zero = read_centred(call, weights, weights_zero_point)
-    count = kernel.rank - 2
+    data, count = data.to(INT32), kernel.rank - 2
     if not 1 <= count <= 3 or -1 in kernel.shape or data.rank != kernel.rank:
         raise call.error(
             f"it takes 1 to 3 spatial axes and fixed weights, not {data.shape} and {kernel.shape}."
@@ -75,10 +75,10 @@ def conv_integer(
     spatial = [1] * count
     result = _convolve(data, kernel, geometry)
     if not is_zero(data_zero):
-        sums = shapes.reduce(kernel - kernel_zero, "SUM", range(1, kernel.rank))
+        sums = total(kernel, range(1, kernel.rank)) - kernel_zero * math.prod(kernel.shape[1:])
         result = result - data_zero * shapes.reshape(sums, [kernel.shape[0], *spatial])
     if not is_zero(kernel_zero):
-        sums = _convolve(data, kernel.like(np.ones((group, *kernel.shape[1:]))), geometry)
+        sums = _convolve(data, Expr.constant(call, np.ones((group, *kernel.shape[1:]), np.int8)), geometry)
         if 1 < group < kernel.shape[0]:
             sums = shapes.gather(sums, sums.like(np.arange(group).repeat(kernel.shape[0] // group)), 1)
         result = result - shapes.reshape(kernel_zero, [kernel_zero.shape[0], *spatial]) * sums
@@ -116,7 +116,9 @@ def _convolve(data: Expr, kernel: Expr, geometry: _Geometry) -> Expr:
         return shapes.reshape(result, shapes.lengths_of(result)[:-1])
 
     outputs, channels, *window = kernel.shape
-    magnitudes = None if kernel.array is None else abs(kernel.array).reshape(outputs, channels, -1).sum(2).T
+    magnitudes = magnitudes_of(kernel)
+    if magnitudes is not None:
+        magnitudes = magnitudes.reshape(outputs, channels, -1).sum(2, np.int32).T
     pieces = exact_pieces(channels, magnitudes, math.prod(window))
     if not pieces:
         raise data.call.error(f"a window of {window} is too large to sum exactly in float32.")
@@ -126,7 +128,7 @@ def _convolve(data: Expr, kernel: Expr, geometry: _Geometry) -> Expr:
             inputs = shapes.along(data, 1, start, length * geometry.groups)
         else:
             chosen = np.arange(geometry.groups)[:, None] * channels + np.arange(start, start + length)
-            inputs = shapes.gather(data, data.like(chosen.ravel()), 1)
+            inputs = shapes.gather(data, Expr.constant(data.call, chosen.ravel(), INT32), 1)
         parts.append(_layer(inputs, shapes.along(kernel, 1, start, length), geometry))
     return sum(parts[1:], parts[0])
 

@@ -8,7 +8,15 @@ from .._errors import DTypeError
 from .._graph import shapes
 from .._graph.call import Call
 from .._graph.expr import Expr, broadcast_shapes, larger
-from .._graph.products import EXACT_TERMS, centred, exact_pieces, is_zero
+from .._graph.products import (
+    EXACT_TERMS,
+    centred,
+    centred_weights,
+    exact_pieces,
+    is_zero,
+    magnitudes_of,
+    total,
+)
 from .._graph.quantized import as_int8_operand
 from .._graph.values import Operand, Result, common_dtype, describe, dtype_of, read, write
 from .registry import Impl, converter, wants_kernel
@@ -53,9 +61,10 @@ def matmul_integer(
     # (A - a)(B - b) = AB - a * column sums of (B - b) - b * row sums of A
     result = _product(left, right)
     if not is_zero(left_zero):
-        result = result - left_zero * shapes.reduce(right - right_zero, "SUM", [rank - 2])
+        length = shapes.lengths_of(left)[-1] if right.shape[-2] < 0 else shapes.lengths_of(right)[-2]
+        result = result - left_zero * (total(right, [rank - 2]) - right_zero * length.to(INT32))
     if not is_zero(right_zero):
-        result = result - right_zero * shapes.reduce(left, "SUM", [rank - 1])
+        result = result - right_zero * total(left, [rank - 1])
 
     *batch, rows, columns = shapes.lengths_of(result)
     if left_is_vector or right_is_vector:
@@ -66,12 +75,18 @@ def matmul_integer(
 
 
 def read_centred(call: Call, x: Operand, zero_point: Operand) -> tuple[Expr, Expr]:
-    """An 8-bit operand and its zero point, both moved so that the operand is within int8."""
+    """An 8-bit operand and its zero point, both moved so that the operand is within int8.
+
+    A constant operand is then int8, and any other int32.
+    """
     dtype = common_dtype(call, x)
     if dtype not in (INT8, UINT8):
         raise call.error(f"operands must be int8 or uint8, but {describe(x)}.", DTypeError)
     offset = _zero_point(call, 0 if zero_point is None else zero_point, dtype)
-    return centred(read(call, x, dtype), dtype), centred(offset, dtype)
+    if isinstance(x, np.ndarray) and x.ndim <= MAX_RANK:
+        return centred_weights(call, x), centred(offset, dtype)
+    values = centred(read(call, x, dtype), dtype)
+    return values if values.array is None else values.to(INT8), centred(offset, dtype)
 
 
 def _zero_point(call: Call, zero_point: Operand, operand_dtype: DType) -> Expr:
@@ -119,12 +134,10 @@ def _product(left: Expr, right: Expr) -> Expr:
     if length < 0:
         return _product_of_unknown_length(left, right)
     if length == 0:
-        return shapes.reduce(left, "SUM", [last]) + shapes.reduce(right, "SUM", [last - 1])
+        return total(left, [last]) + total(right, [last - 1])
     weights, axis = (right, last - 1) if right.array is not None else (left, last)
-    magnitudes = (
-        None if weights.array is None else np.moveaxis(abs(weights.array), axis, 0).reshape(length, -1)
-    )
-    pieces = exact_pieces(length, magnitudes)
+    magnitudes = magnitudes_of(weights)
+    pieces = exact_pieces(length, None if magnitudes is None else np.moveaxis(magnitudes, axis, 0))
     if len(pieces) == 1:
         return _gemm(left, right)
     parts = [
@@ -148,7 +161,7 @@ def _product_of_unknown_length(left: Expr, right: Expr) -> Expr:
     left = shapes.reshape(left, [*left_batch, rows, count, size])
     left = shapes.transpose(left, [*range(last - 1), last, last - 1, last + 1])
     right = shapes.along(right, last - 1, 0, count * size, "FILL", right.like(0))
-    total = shapes.reduce(
+    summed = shapes.reduce(
         _gemm(left, shapes.reshape(right, [*right_batch, count, size, columns])), "SUM", [last - 1]
     )
-    return shapes.reshape(total, [*shapes.lengths_of(total)[: last - 1], rows, columns])
+    return shapes.reshape(summed, [*shapes.lengths_of(summed)[: last - 1], rows, columns])

@@ -1,4 +1,4 @@
-"""Converting a quantised product takes many times the memory of its weights, so a huge one goes in parts."""
+"""Converting a quantised product takes four times the memory of its weights, so a huge one goes in parts."""
 
 from typing import Any
 
