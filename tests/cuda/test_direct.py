@@ -161,6 +161,17 @@ def test_works_from_threads_without_a_context(gpu):
         assert_same_bits(gpu.fetch(x), expected)
 
 
+def test_results_are_freed_on_any_thread(gpu, driver):
+    x = gpu.place(X)
+    kernels.add(x, 1)
+    before = set(driver.memory)
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda n: kernels.add(x, n), range(4)))
+    assert_same_bits(gpu.fetch(results[3]), X + 3)
+    del results
+    assert set(driver.memory) == before
+
+
 def test_the_workspace_is_freed(gpu, driver):
     x = gpu.place(LONG)
     results = kernels.dynamic_quantize(x)

@@ -82,7 +82,7 @@ class Case:
 
     def evaluate(self):
         for run in (tc.evaluate, evaluate_worst_case):
-            self._compare(run(self.network, self.feeds))
+            self.compare(run(self.network, self.feeds))
         return self
 
     def verify(self):
@@ -91,10 +91,10 @@ class Case:
         inputs = map(self.network.get_input, range(self.network.num_inputs))
         values = {x.name: (self.feeds[x.name].ravel().tolist(),) * 3 for x in inputs if x.is_shape_tensor}
         if unavailable_reason() is None:
-            self._compare(tc.Runner(tc.build_engine(self.network, self.profile, values)).run(self.feeds))
+            self.compare(tc.Runner(tc.build_engine(self.network, self.profile, values)).run(self.feeds))
         return fused_kernels(self.network, self.profile, values)
 
-    def _compare(self, outputs):
+    def compare(self, outputs):
         for name, array in self.expected.items():
             assert_same(outputs[name], array)
 

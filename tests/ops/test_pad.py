@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import trt_converters as tc
 from benchmarks.inputs import extremes, random_values
 from tests.ops.harness import Case, Input, check, name_of
+from trt_converters._backend import trt
 from trt_converters._ops.registry import OPS
 
 MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
@@ -66,6 +67,27 @@ def test_run_time_widths_cannot_extend_an_empty_axis():
         Case().add("pad", Input(np.float32([])), Input(np.int32([1, 1])), "edge")
 
 
+def test_widths_as_tensors_of_shape_one_are_numbers():
+    case, x = Case(), random_values(np.float32, (2, 3))
+    data, one, zero = case.tensor([Input(x), Input(np.int32([1])), Input(np.int32([0]))])
+    case.expect(tc.pad(case.network, data, (one, zero)), np.pad(x, (1, 0)))
+    case.expect(tc.pad(case.network, data, (one, zero), axes=[1]), np.pad(x, ((0, 0), (1, 0))))
+    case.expect(
+        tc.pad(case.network, data, 0, interior=[one, zero]), tc.reference.pad(x, 0, interior=[1, 0])
+    ).verify()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint32, np.uint64])
+def test_widths_of_any_integer_dtype(dtype):
+    check("pad", Input(random_values(np.float32, (2, 3))), Input(dtype([[1, 0], [2, 3]])))
+
+
+def test_tensorrts_own_permutation():
+    case, x = Case(), random_values(np.float32, (2, 3))
+    y = tc.pad(case.network, case.tensor(Input(x)), 1, axes=[0], permutation=trt.Permutation([1, 0]))
+    case.expect(y, np.pad(x, ((0, 0), (1, 1)))).evaluate()
+
+
 def test_interior_at_run_time():
     check("pad", Input(np.float32([1, 2, 3])), (-2, 1), interior=Input(np.int32(2)))
 
@@ -117,6 +139,8 @@ def test_a_stored_permutation_moves_the_widths_and_emits_no_transpose():
         ({"widths": (-9, 0), "axes": [0]}, "length of -1"),
         ({"widths": ((1, 1), (1, 1))}, r"shape \(3, 2\).*\(2, 2\)"),
         ({"widths": ((1, 1), (1,), (1, 1))}, "widths must have shape"),
+        ({"widths": 2**62}, "beyond 2"),
+        ({"widths": 1, "permutation": 1}, "not a permutation"),
         ({"widths": 1.5}, "1.5 does not fit int64"),
         ({"widths": 1, "axes": [3]}, "axis 3 does not exist"),
         ({"widths": 1, "axes": [0, -3]}, "twice"),

@@ -65,6 +65,14 @@ def test_a_constant_input_comes_back_exactly(scheme, value):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_scalar_quantized_and_back(scheme):
+    case, x = Case(), np.float32(3)
+    quantized = tc.dynamic_quantize(case.network, case.tensor(Input(x)), scheme)
+    expected = tc.reference.dequantize(*tc.reference.dynamic_quantize(x, scheme)).reshape(())
+    case.expect(tc.dequantize(case.network, *quantized), expected).verify()
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
 def test_dynamic_then_dequantize_builds(scheme):
     case, x = Case(), random_values(np.float32, (4, 32))
     quantized = tc.dynamic_quantize(case.network, case.tensor(Input(x)), scheme, per_row=True)

@@ -94,9 +94,8 @@ def test_arange_of_integer_tensors_over_the_whole_range(dtype):
     low, high = ends_of(dtype)
     step = np.int64(int(high) // 5)
     case = Case().add("arange", Input(low), Input(high), Input(step), dtype)
-    case.add("arange", Input(high), Input(low), Input(-step), dtype).add(
-        "arange", low, high, step, dtype
-    ).evaluate()
+    case.add("arange", Input(high), Input(low), Input(-step), dtype).add("arange", low, high, step, dtype)
+    case.compare(tc.evaluate(case.network, case.feeds))  # not at its worst: the host divides in true integers
 
     case = Case()
     arguments = case.tensor([Input(dtype.type(3)), Input(dtype.type(100)), Input(np.int32(7))])
@@ -108,6 +107,71 @@ def test_arange_of_integer_tensors_over_the_whole_range(dtype):
 @pytest.mark.parametrize("dtype", LAYER_FLOATS, ids=name_of)
 def test_arange_of_float_tensors(dtype):
     check("arange", *(Input(dtype.type(x)) for x in (1.2, 15, 2.2)), dtype)
+
+
+@pytest.mark.parametrize(
+    "ranges",
+    [
+        ((0, 0, 0), (100, 100, 100), (1, 2, 8)),
+        ((0, 0, 0), (1, 100, 1000), (1, 1, 7)),
+        ((10, 20, 30), (0, 0, 0), (-5, -2, -1)),
+        ((1, 3, 5), (10, 23, 40), (1, 5, 8)),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_arange_builds_for_a_range_of_each_argument(ranges, dtype):
+    case = Case().add("arange", *(Input(dtype(values[1])) for values in ranges), dtype).evaluate()
+    assert tc.build_engine(case.network, shape_inputs=dict(zip(case.feeds, ranges, strict=True)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "length"),
+    [
+        ((0, 256, 1, np.uint8), 256),
+        ((5, -1, -1, np.uint8), 6),
+        ((0, Input(np.int32(256)), 1, np.uint8), 256),
+        ((2**64 - 2, 2**64, 1, np.uint64), 2),
+        ((0, 1001, 1, ml_dtypes.bfloat16), 1001),
+        ((0, 1, 0.1, np.float16), 10),
+    ],
+)
+def test_stop_need_not_fit_the_dtype(arguments, length):
+    case = Case().add("arange", *arguments)
+    assert len(case.expected["y0"]) == length
+    case.verify()
+
+
+def test_a_value_beyond_the_dtype_fails_at_run_time():
+    network = tc.create_network()
+    tc.mark_output(network, tc.arange(network, 0, tc.add_input(network, "n", np.int32, ()), 1, np.uint8), "y")
+    with pytest.raises(tc.EvaluationError):
+        tc.evaluate(network, {"n": np.int32(257)})
+
+
+@pytest.mark.parametrize("source", [np.float32, np.float16, np.uint8])
+def test_a_length_cast_from_data(source):
+    case = Case()
+    num = tc.cast(case.network, case.tensor(Input(source(5))), np.int32)
+    case.expect(tc.linspace(case.network, 0, 1, num), np.linspace(0, 1, 5, dtype=np.float32)).verify()
+
+
+def test_bounds_measured_on_the_gpu_keep_every_bit():
+    case, base = Case(), -(2**60) - 3
+    stop = tc.add(case.network, tc.cast(case.network, case.tensor(Input(np.float32(5))), np.int64), base)
+    case.expect(tc.arange(case.network, base, stop), base + np.arange(5)).verify()
+
+
+@pytest.mark.parametrize("op", ["divide", "floor_divide", "remainder", "fmod"])
+def test_a_length_divided_by_a_length(op):
+    case = Case()
+    length = case.network.add_shape(case.tensor(Input(np.zeros(5, np.float32), dynamic=True))).get_output(0)
+    num = getattr(tc, op)(case.network, 23, length)
+    case.expect(tc.arange(case.network, 0, num), np.arange(getattr(tc.reference, op)(23, 5)))
+    dividends = np.array([-23, -20, 0, 23])
+    for offset in (0, -5, -10):
+        result = getattr(tc, op)(case.network, dividends, tc.add(case.network, length, offset))
+        case.expect(result, getattr(tc.reference, op)(dividends, 5 + offset))
+    case.verify()
 
 
 def test_a_length_from_a_shape():
@@ -126,6 +190,7 @@ def test_a_length_from_a_shape():
         ("linspace", (0, 300, 5, np.uint8), "300 does not fit uint8"),
         ("linspace", ([0, 1], 1, 5), "start must have one element"),
         ("linspace", (0, 1, 5, bool), "bool is not supported"),
+        ("arange", (0, 257, 1, np.uint8), "256 does not fit uint8"),
         ("arange", (0, 1, 0), "step is 0"),
         ("arange", (0, 1, -0.0, np.float64), "step is 0"),
         ("arange", (0, np.inf, 1, np.float32), "must be finite"),

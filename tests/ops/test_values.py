@@ -93,6 +93,51 @@ def test_an_op_that_changes_nothing_still_returns_a_tensor_of_its_own():
     assert {name: y.tolist() for name, y in outputs.items()} == {"sum": [1, 2], "padded": [1, 2]}
 
 
+def test_uint8_is_cast_only_to_and_from_float():
+    """Standard TensorRT's headers allow no more, although TensorRT-RTX does."""
+    case = Case().add("bitwise_not", Input(np.uint8([0, 255])))
+    pairs = [
+        {layer.get_input(0).dtype, layer.get_output(0).dtype}
+        for layer in layers_of(case.network)
+        if layer.num_inputs
+    ]
+    assert [pair for pair in pairs if trt.uint8 in pair] == [{trt.uint8, trt.float32}] * 2
+
+
+def test_a_wrapped_result_is_guarded_even_after_a_rename():
+    network = tc.create_network()
+    product = tc.multiply(network, tc.add_input(network, "x", np.int32, (2,)), 3)
+    product.name = "mine"
+    tc.less(network, product, 0)
+    assert trt.LayerType.GATHER in [layer.type for layer in layers_of(network)]
+
+
+def test_a_constant_takes_an_array_of_another_dtype():
+    case = Case()
+    case.expect(
+        tc.constant(case.network, np.array([0.1, np.inf, np.nan]), np.float32),
+        np.float32([0.1, np.inf, np.nan]),
+    )
+    case.expect(tc.constant(case.network, np.array([255.0, 0]), np.uint8), np.uint8([255, 0])).evaluate()
+
+
+def test_an_output_needs_a_free_name_and_a_tensor_of_this_network():
+    network, other = tc.create_network(), tc.create_network()
+    x = tc.add_input(network, "x", np.int32, (2,))
+    inner = network.add_identity(x).get_output(0)
+    inner.name = "ids"
+    with pytest.raises(tc.ConversionError, match='another tensor of the network is named "ids"'):
+        tc.mark_output(network, tc.cast(network, inner, np.uint32), "ids")
+    with pytest.raises(tc.ConversionError, match="another network"):
+        tc.mark_output(other, inner, "y")
+
+
+def test_only_a_network_is_built_or_evaluated():
+    for call in (tc.build_engine, lambda network: tc.evaluate(network, {})):
+        with pytest.raises(tc.Error, match="Expected an INetworkDefinition, got NoneType"):
+            call(None)
+
+
 def test_layer_names_lead_back_to_the_op():
     network = tc.create_network()
     x = tc.add_input(network, "x", np.int32, (4,))
@@ -133,6 +178,9 @@ def test_converters_do_not_keep_a_network_alive():
         (lambda n, x: tc.where(n, x, x, x), "condition must be bool"),
         (lambda n, x: tc.cast(n, x, np.complex64), "not a supported dtype"),
         (lambda n, x: tc.constant(n, np.int32([300]), np.uint8), "300 does not fit uint8"),
+        (lambda n, x: tc.constant(n, np.array([1, 1.5, 2]), np.int32), "1.5 does not fit int32"),
+        (lambda n, x: tc.constant(n, np.array([1, np.inf]), np.int32), "inf does not fit int32"),
+        (lambda n, x: tc.constant(n, np.array([np.inf, 1e39]), np.float32), "does not fit float32"),
         (lambda n, x: tc.add_input(n, "x", np.int32, (1,)), 'already has .* "x"'),
         (lambda n, x: tc.add_input(n, "y", np.int32, (-2,)), "each -1 or more"),
         (lambda n, x: tc.add_input(n, "y", np.int32, 3), "sequence of ints"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import importlib
 import math
 import sys
@@ -103,11 +104,48 @@ class Pycuda(Library):
         return None
 
     def empty(self, spec: Spec, place: Place, stream: Any) -> Any:
-        try:
-            with device.get(place).current_in_pycuda():
-                return importlib.import_module("pycuda.gpuarray").empty(spec.dims, spec.dtype)
-        except device.pycuda().Error as error:
-            raise ExecutionError(f"Cannot allocate a result of {spec.nbytes} bytes: {error}") from error
+        gpu, gpuarray = device.get(place), importlib.import_module("pycuda.gpuarray")
+        with gpu.current():
+            return gpuarray.empty(
+                spec.dims, spec.dtype, allocator=functools.partial(_allocation_class(), gpu)
+            )
+
+
+@functools.cache
+def _allocation_class() -> type:
+    """pycuda frees its own allocations only on the thread that made their context, and else leaks them."""
+    holder: Any = device.pycuda().PointerHolderBase
+
+    class Allocation(holder):
+        address = 0
+
+        def __init__(self, gpu: device.Device, size: int) -> None:
+            super().__init__()
+            self.gpu = gpu
+            with gpu.current():
+                status, address = device.driver().cuMemAlloc(size)
+            if status:
+                raise ExecutionError(
+                    f"Cannot allocate a result of {size} bytes: cuMemAlloc failed with {status.name}."
+                )
+            self.address = int(address)
+
+        def get_pointer(self) -> int:
+            return self.address
+
+        __int__ = __index__ = get_pointer
+
+        def free(self) -> None:
+            address, self.address = self.address, 0
+            if address:
+                with self.gpu.current():
+                    device.call("cuMemFree", address)
+
+        def __del__(self) -> None:
+            if not sys.is_finalizing():
+                self.free()
+
+    return Allocation
 
 
 class Cupy(Library):

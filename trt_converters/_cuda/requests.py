@@ -137,7 +137,7 @@ def arange_arguments(start: Any, stop: Any, step: Any, dtype: Any) -> tuple[Any,
             return first, stride, dtype, len(values)
         work = FLOAT64 if dtype == FLOAT64 else FLOAT32
         with np.errstate(all="ignore"):
-            first, last, stride = np.array([start, stop, step], dtype).astype(work)
+            first, last, stride = np.array([start, stop, step], work)
             return start, step, dtype, max(math.ceil((last - first) / stride), 0)
     except ConversionError:
         raise

@@ -61,6 +61,8 @@ def _build(
     configure: Callable[[Any], object] | None,
     messages: Messages,
 ) -> bytes:
+    if not isinstance(network, trt.INetworkDefinition):
+        raise BuildError(f"Expected an INetworkDefinition, got {type(network).__name__}.")
     if network.num_outputs == 0:
         raise BuildError("The network has no outputs. Mark one with mark_output().")
     builder = network.builder

@@ -62,6 +62,12 @@ def _in_bounds(x: Array, window: Array, axis: int) -> Array:
     return x
 
 
+def _is_length(length: Array) -> Array:
+    if length < 0:
+        raise ValueError(f"a length is {length}")
+    return length
+
+
 def _needs_zero(scale: Array, zero_point: Array) -> Array:
     if zero_point.any():
         raise ValueError("TensorRT takes no zero point but 0")
@@ -175,6 +181,7 @@ _NUMPY_OPS: dict[str, Callable[..., Array]] = {
     "Gather": np.take,
     "Slice": _slice,
     "InBounds": _in_bounds,
+    "IsLength": _is_length,
     "NeedsZero": _needs_zero,
     "Pad": _pad,
     "ReduceSum": _reduction(np.sum),

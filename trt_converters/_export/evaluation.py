@@ -39,12 +39,13 @@ def evaluate(network: Network, feeds: Mapping[str, Any]) -> dict[str, Array]:
 def run_network(
     network: Network, feeds: Mapping[str, Any], runner_for: Callable[[Writer], RunNode], form: Form
 ) -> dict[str, Array]:
+    inputs, outputs = edges_of(network)
     true_dtypes = _edges.declared(network)
-    values = read_feeds(edges_of(network)[0], true_dtypes, feeds)
+    values = read_feeds(inputs, true_dtypes, feeds)
     writer, _ = write_whole(network, OPSET, form)
     with np.errstate(all="ignore"):
         results = _run_graph(writer.graph, {**values, **writer.constants}, runner_for(writer))
-    for tensor, result in zip(edges_of(network)[1], results, strict=True):
+    for tensor, result in zip(outputs, results, strict=True):
         if not fits(result.shape, shape_of(tensor)):
             raise EvaluationError(
                 f'Output "{tensor.name}" has shape {result.shape}, but TensorRT expects {shape_of(tensor)}.'

@@ -11,7 +11,7 @@ from .._backend import ITensor
 from .._dtypes import INT32, INT64
 from .._errors import EvaluationError
 from .reading import dtype_of, inputs_of, read_weights, shape_of
-from .writer import Writer
+from .writer import Form, Writer
 
 _MAX_DEPTH = 32
 _MAX_ELEMENTS = 64
@@ -152,6 +152,8 @@ def from_name(name: str) -> Length:
 def count_to(writer: Writer, length: Length) -> str:
     """Write 0, 1, ... up to the length."""
     stop = writer.reshape(vector(writer, [length]), ())
+    if writer.form is not Form.ONNX and not isinstance(length, int):  # ONNX's Range would be empty
+        stop = writer.node("IsLength", stop)
     return writer.node("Range", writer.integers(0), stop, writer.integers(1))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import ILayer, ITensor, trt
-from .._dtypes import BOOL, INT32, Array, DType, from_trt, to_trt
+from .._dtypes import BOOL, FLOAT32, INT32, UINT8, Array, DType, from_trt, to_trt
 from .call import Call
 
 Shape = tuple[int, ...]
@@ -97,6 +97,8 @@ class Expr:
         """TensorRT's own cast, which is only certain for values that fit."""
         if dtype == self.dtype:
             return self
+        if UINT8 in (self.dtype, dtype) and FLOAT32 not in (self.dtype, dtype):
+            return self.to(FLOAT32).to(dtype)  # standard TensorRT casts uint8 only to and from floats
         return _apply([self], dtype, lambda x: x.astype(dtype), lambda n, x: n.add_cast(x, to_trt(dtype)))
 
     def __add__(self, other: Any) -> Expr:

@@ -7,7 +7,7 @@ from .expr import Expr
 
 def _rescale(x: Expr, method: str, dtype: DType) -> Expr:
     if x.rank == 0:  # these layers need an axis
-        return shapes.reshape(_rescale(x.with_rank(1), method, dtype), [])
+        return shapes.reshape(_rescale(shapes.reshape(x, [1]), method, dtype), [])
     inputs = [x, Expr.constant(x.call, 1, FLOAT32)]
     return Expr(x.call, dtype, x.shape, lambda n, x, one: getattr(n, method)(x, one, to_trt(dtype)), inputs)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import ILayer, ITensor, Network, trt
-from .._dtypes import FLOAT32, INT64, DType, to_trt
+from .._dtypes import INT64, DType, to_trt
 from .call import Call
 from .expr import Expr, look_up
 
@@ -168,21 +168,3 @@ def reduce(x: Expr, operation: str, axes: Sequence[int]) -> Expr:
     code, mask = getattr(trt.ReduceOperation, operation), sum(1 << axis for axis in axes)
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     return Expr(x.call, x.dtype, shape, lambda network, x: network.add_reduce(x, code, mask, True), [x])
-
-
-def measured_on_device(x: Expr) -> Expr:
-    """Whole numbers that float32 holds, as int64 that lengths may depend on.
-
-    TensorRT computes lengths on the host, and there takes no input but int32 and int64. It has no host
-    version of a float cumulative sum, so one over a single element moves the work to the GPU.
-    """
-
-    def emit(network: Network, x: ITensor, axis: ITensor) -> ILayer:
-        return network.add_cumulative(x, axis, trt.CumulativeOperation.SUM, False, False)
-
-    if x.array is not None:
-        return x.to(INT64)
-    row = x.to(FLOAT32).with_rank(x.rank + 1)
-    return reshape(
-        Expr(x.call, FLOAT32, row.shape, emit, [row, as_length(x.call, 0)]).to(INT64), lengths_of(x)
-    )

@@ -69,18 +69,15 @@ class _Origin:
     may_have_wrapped: bool = False
 
 
-_origins: "weakref.WeakKeyDictionary[Network, dict[str, _Origin]]" = weakref.WeakKeyDictionary()
+# By the Python object, which the bindings keep unique while anyone holds it. A name could change.
+_origins: "weakref.WeakKeyDictionary[ITensor, _Origin]" = weakref.WeakKeyDictionary()
 
 
 def _origin_of(network: Network, tensor: ITensor) -> _Origin | None:
-    origin = _origins.get(network, {}).get(tensor.name)
-    return origin if origin and network.get_layer(origin.layer).get_output(0) is tensor else None
-
-
-def rename(network: Network, tensor: ITensor, name: str) -> None:
-    if origin := _origin_of(network, tensor):
-        _origins[network][name] = origin
-    tensor.name = name
+    origin = _origins.get(tensor)
+    if origin is None or origin.layer >= network.num_layers:
+        return None
+    return origin if network.get_layer(origin.layer).get_output(0) is tensor else None
 
 
 def dtype_of(call: Call, operand: Operand) -> DType | None:
@@ -145,6 +142,17 @@ def fit(call: Call, literal: Any, dtype: DType) -> Array:
     return numbers.astype(dtype) if dtype.kind in "biu" else numbers.astype(float).astype(dtype)
 
 
+def fit_array(call: Call, array: Array, dtype: DType) -> Array:
+    """The same for an array of another dtype, of which only the telling elements are looked at."""
+    if array.dtype.kind not in "biu" and dtype.kind in "biu":
+        suspects = array[~np.isfinite(array) | (array != np.trunc(array))][:1]
+        fit(call, suspects.astype(float).tolist(), dtype)
+    finite = array[np.isfinite(array)]
+    if finite.size:
+        fit(call, [finite.min().item(), finite.max().item()], dtype)
+    return array.astype(dtype)
+
+
 def read(call: Call, operand: Operand, dtype: DType, *, wrapping: bool = False) -> Expr:
     """The operand, which has this dtype or none, in its carrier.
 
@@ -193,6 +201,5 @@ def write(x: Expr, dtype: DType, *, may_have_wrapped: bool = False) -> Result:
     x.call.shape_of(tensor)
     last = network.num_layers - 1
     if dtype != FLOAT8 and network.get_layer(last).get_output(0) is tensor:
-        origin = _Origin(last, x.array, may_have_wrapped)
-        _origins.setdefault(network, {}).setdefault(tensor.name, origin)
+        _origins[tensor] = _Origin(last, x.array, may_have_wrapped)
     return Value(tensor, dtype) if dtype == UINT8 or edge_of(dtype) != dtype else tensor

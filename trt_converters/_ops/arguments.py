@@ -1,14 +1,15 @@
 """Reading the arguments that several converters take."""
 
+import math
 import operator
 from typing import Any
 
-from .._dtypes import INT32, INT64, INTEGERS, DType, as_dtype, edge_of
+from .._dtypes import INT32, INT64, INTEGERS, DType, as_dtype, edge_of, width_of
 from .._errors import DTypeError
-from .._graph import casts, shapes
+from .._graph import casts, lengths, shapes
 from .._graph.call import Call
 from .._graph.expr import Expr
-from .._graph.values import Operand, describe, dtype_of, read
+from .._graph.values import Operand, Value, common_dtype, describe, dtype_of, read
 
 
 def dtype_argument(call: Call, spec: Any) -> DType:
@@ -31,17 +32,24 @@ def integer_argument(call: Call, operand: Operand, what: str) -> Expr:
     if dtype not in INTEGERS:
         raise call.error(f"{what} must be of an integer dtype, but {describe(operand)}.", DTypeError)
     values = read(call, operand, dtype, wrapping=True)
-    return (
-        casts.cast(values, dtype, INT64)
-        if is_host_readable(call, operand)
-        else shapes.measured_on_device(values)
+    if values.rank < 2:
+        return as_lengths(call, casts.cast(values, dtype, INT64), operand)
+    flat = casts.cast(
+        shapes.reshape(values, [-1 if -1 in values.shape else math.prod(values.shape)]), dtype, INT64
     )
+    return shapes.reshape(
+        as_lengths(call, flat, operand), shapes.lengths_of(values)
+    )  # the host selects in rank 1
 
 
-def is_host_readable(call: Call, operand: Operand) -> bool:
-    """Whether TensorRT can compute a length from this on the host, as it does from int32 and int64."""
-    dtype = dtype_of(call, operand)
-    return dtype is None or edge_of(dtype) in (INT32, INT64)
+def as_lengths(call: Call, values: Expr, operand: Operand) -> Expr:
+    """The operand's int64 values, in a form from which TensorRT can compute a length."""
+    if values.array is not None:
+        return values
+    dtype, tensor = common_dtype(call, operand), operand.tensor if isinstance(operand, Value) else operand
+    if edge_of(dtype) in (INT32, INT64) and lengths.is_host_readable(call.network, tensor):
+        return values
+    return lengths.integers_measured_on_device(values, min(width_of(dtype), 63) if dtype in INTEGERS else 63)
 
 
 def single(call: Call, x: Expr, what: str) -> Expr:

@@ -3,7 +3,7 @@
 import builtins
 
 from .._dtypes import ALL, BOOL, INTEGERS, NUMBERS, DType
-from .._graph import floats, integers
+from .._graph import floats, integers, lengths
 from .._graph.expr import Expr, where
 from .elementwise import binary, unary
 
@@ -12,6 +12,12 @@ __all__ = ["abs", "add", "divide", "floor_divide", "fmod", "multiply", "negative
 
 def _wrapped(dtype: DType, x: Expr) -> Expr:
     return integers.wrap_once(dtype, x) if dtype in INTEGERS else x
+
+
+def _divmod(dtype: DType, a: Expr, b: Expr, floored: bool) -> tuple[Expr, Expr]:
+    if dtype == a.dtype and lengths.come_from_shapes(a, b):
+        return lengths.divmod_lengths(a, b, floored)
+    return integers.divmod_floored(dtype, a, b) if floored else integers.divmod_truncated(dtype, a, b)
 
 
 @binary(ALL, wraps=True)
@@ -51,13 +57,13 @@ def abs(dtype: DType, x: Expr) -> Expr:
 @binary(NUMBERS)
 def divide(dtype: DType, a: Expr, b: Expr) -> Expr:
     """a / b. Integers truncate towards zero; x / 0 is 0 and MIN / -1 is MIN."""
-    return integers.divmod_truncated(dtype, a, b)[0] if dtype in INTEGERS else floats.divide(a, b)
+    return _divmod(dtype, a, b, floored=False)[0] if dtype in INTEGERS else floats.divide(a, b)
 
 
 @binary(NUMBERS)
 def floor_divide(dtype: DType, a: Expr, b: Expr) -> Expr:
     """numpy's a // b, for any quotient. For integers x // 0 is 0."""
-    return integers.divmod_floored(dtype, a, b)[0] if dtype in INTEGERS else floats.floor_divide(a, b)
+    return _divmod(dtype, a, b, floored=True)[0] if dtype in INTEGERS else floats.floor_divide(a, b)
 
 
 @binary(NUMBERS)
@@ -65,7 +71,7 @@ def remainder(dtype: DType, a: Expr, b: Expr) -> Expr:
     """a % b, with the sign of b. For integers x % 0 is 0. Floats in layers: exact for quotients under 2^40,
     NaN beyond.
     """
-    return integers.divmod_floored(dtype, a, b)[1] if dtype in INTEGERS else floats.remainder(a, b)
+    return _divmod(dtype, a, b, floored=True)[1] if dtype in INTEGERS else floats.remainder(a, b)
 
 
 @binary(NUMBERS)
@@ -73,4 +79,4 @@ def fmod(dtype: DType, a: Expr, b: Expr) -> Expr:
     """The remainder with the sign of a. For integers x % 0 is 0. Floats in layers: exact for quotients under
     2^40, NaN beyond.
     """
-    return integers.divmod_truncated(dtype, a, b)[1] if dtype in INTEGERS else floats.fmod(a, b)
+    return _divmod(dtype, a, b, floored=False)[1] if dtype in INTEGERS else floats.fmod(a, b)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Network
+from .._backend import Network, trt
 from .._dtypes import ALL, INT64
 from .._graph import shapes
 from .._graph.call import Call
@@ -81,23 +81,26 @@ def _stored_axes(
         raise call.error(f"axes {axes} name an axis twice.")
     if permutation is None:
         return logical
-    if sorted(permutation) != list(range(rank)):
-        raise call.error(f"{tuple(permutation)} is not a permutation of the {rank} axes.")
-    return [list(permutation).index(axis) for axis in logical]
+    # trt.Permutation always has eight entries.
+    order = [permutation[i] for i in range(rank)] if isinstance(permutation, trt.Permutation) else permutation
+    order = np.ravel(order).tolist()
+    if sorted(order) != list(range(rank)):
+        raise call.error(f"{tuple(order)} is not a permutation of the {rank} axes.")
+    return [order.index(axis) for axis in logical]
 
 
 def _integers(call: Call, given: Any, shape: tuple[int, ...], what: str) -> Any:
     """An object array of this shape, of int64 scalars, from nested numbers, arrays and tensors."""
 
-    def unpack(item: Any) -> Any:
+    def unpack(item: Any, nested: bool = False) -> Any:
         if isinstance(item, list | tuple):
-            return [unpack(inner) for inner in item]
+            return [unpack(inner, nested=True) for inner in item]
         values = integer_argument(call, item, what)
         if -1 in values.shape:
             raise call.error(f"{what} must have a fixed shape, not {values.shape}.")
-        if values.rank == 0:
-            return values
         count = int(np.prod(values.shape))
+        if values.rank == 0 or (nested and count == 1):  # scripts often hold a number as shape (1,)
+            return shapes.reshape(values, [])
         flat = shapes.reshape(values, [count])
         return (
             np.array([shapes.element(flat, i) for i in range(count)], object).reshape(values.shape).tolist()
@@ -106,9 +109,6 @@ def _integers(call: Call, given: Any, shape: tuple[int, ...], what: str) -> Any:
     scalars: Any = np.array(unpack(given), object)
     if scalars.size == 0 and 0 in shape:
         return scalars.reshape(shape)
-    if scalars.ndim == 3 and scalars.shape[2] == 1:  # TensorRT scripts often hold a number as shape (1,)
-        scalars = scalars[..., 0]
-    scalars.flat = [x[0] if isinstance(x, list) and len(x) == 1 else x for x in scalars.flat]
     regular = all(isinstance(x, Expr) for x in scalars.flat)
     try:
         if regular:
@@ -123,6 +123,8 @@ def _integers(call: Call, given: Any, shape: tuple[int, ...], what: str) -> Any:
 
 def _check(call: Call, padding: Padding, mode: str, place: str) -> None:
     gap, result, kept = padding.gap.scalar, padding.result.scalar, padding.kept.scalar
+    if any(abs(width.scalar or 0) >= 2**31 for width in (padding.before, padding.after, padding.gap)):
+        raise call.error(f"a width on {place} is beyond 2**31.")
     if mode != "constant" and gap != 0:
         raise call.error(f'interior padding needs mode="constant", not "{mode}".')
     if gap is not None and gap < 0:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from .. import _edges
-from .._backend import MAX_RANK, ITensor, Network
+from .._backend import MAX_RANK, ITensor, Network, trt
 from .._dtypes import ALL, FLOAT64, UINT8, carrier_of, edge_of, to_trt
 from .._errors import DTypeError
-from .._graph import casts
+from .._graph import casts, tracing
 from .._graph.call import Call
 from .._graph.expr import Expr
-from .._graph.values import Operand, Result, Value, common_dtype, dtype_of, read, rename, write
+from .._graph.values import Operand, Result, Value, common_dtype, dtype_of, fit_array, read, write
 from .._log import listen
 from .arguments import dtype_argument
 from .elementwise import run_kernel
@@ -59,6 +59,9 @@ def mark_output(network: Network, value: Operand, name: str) -> ITensor:
     """Make a value an output under this name, and return the tensor that the engine will write."""
     call = Call(network, "mark_output")
     _check_edge_name(call, name)
+    tensor = value.tensor if isinstance(value, Value) else value
+    if isinstance(tensor, trt.ITensor) and not tracing.belongs_to(network, tensor):
+        raise call.error(f'the tensor for "{name}" belongs to another network.')
     dtype = common_dtype(call, value)
     if isinstance(value, Value):
         value = Expr.of(call, value.tensor).to(edge_of(dtype)).tensor()
@@ -69,7 +72,11 @@ def mark_output(network: Network, value: Operand, name: str) -> ITensor:
     if value.is_network_input or value.is_network_output:
         source = value
         value = call.add(lambda network: network.add_identity(source))
-    rename(network, value, name)
+    value.name = name
+    if value.name != name:  # TensorRT only logs this
+        raise call.error(
+            f'another tensor of the network is named "{name}". Rename it, or choose another name.'
+        )
     network.mark_output(value)
     _edges.declare(network, name, dtype)
     return value
@@ -83,8 +90,8 @@ def constant(network: Network, array: Any, dtype: Any = None, *, name: str | Non
     call = Call(network, "constant", name)
     if dtype is not None:
         dtype = dtype_argument(call, dtype)
-        if isinstance(array, np.ndarray | np.generic) and array.dtype != dtype:
-            array = array.tolist() if array.size else array.astype(dtype)
+        if isinstance(array, np.ndarray | np.generic) and dtype_of(call, array) != dtype:
+            array = fit_array(call, np.asarray(array), dtype)
     dtype = common_dtype(call, array) if dtype is None else dtype
     value = read(call, array, dtype) if dtype in ALL else None
     if value is None or value.array is None:

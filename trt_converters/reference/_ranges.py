@@ -43,12 +43,12 @@ def arange(start: Any, stop: Any, step: Any = 1, dtype: Any = np.int64) -> Array
     """start + i * step for i below ceil((stop - start) / step), as ONNX's Range.
 
     Integers are exact. Floats are computed in float32 (float64 for float64), the length too, with one
-    rounding for each operation.
+    rounding for each operation. The values, but not the length, take start and step as the dtype holds them.
     """
     dtype = np.dtype(dtype)
     if dtype.kind in "iu":
         return np.array(range(int(start), int(stop), int(step)), dtype)
     work: Any = np.float64 if dtype == np.float64 else np.float32
-    first, last, stride = (work(dtype.type(value)) for value in (start, stop, step))
-    length = max(math.ceil((last - first) / stride), 0)
+    length = max(math.ceil((work(stop) - work(start)) / work(step)), 0)
+    first, stride = work(dtype.type(start)), work(dtype.type(step))
     return (first + np.arange(length).astype(work) * stride).astype(dtype)
