@@ -37,9 +37,8 @@ MENDED = {
     "float range up to a length": with_feeds(
         from_text(
             """g (float[n] x) => (float[m] y) {
-            shape = Shape(x)  count = Squeeze(shape, axes)  stop = Cast<to = 1>(count)
+            shape = Shape(x)  count = Squeeze(shape)  stop = Cast<to = 1>(count)
             y = Range(zero, stop, step) }""",
-            axes=[0],
             zero=f32(0),
             step=f32(0.75),
         ),

@@ -70,8 +70,12 @@ def _reshape(writer: Writer, x: str, before: list[Length], after: list[Length], 
 
 
 @writes("SQUEEZE")
-def _squeeze(writer: Writer, layer: ILayer, x: str, _: str) -> str:
-    axes = constants_of(writer, layer.get_input(1), "axes")
+def _squeeze(writer: Writer, layer: ILayer, x: str, _: str = "") -> str:
+    given = optional_input(layer, 1)
+    if given is None:
+        axes = [axis for axis, length in enumerate(shape_of(layer.get_input(0))) if length == 1]
+    else:
+        axes = constants_of(writer, given, "axes")
     return writer.node("Squeeze", x, writer.integers(axes)) if axes else x
 
 
