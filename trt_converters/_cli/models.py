@@ -16,8 +16,7 @@ import numpy as np
 
 from .._backend import is_rtx
 from .._dtypes import Array
-from .._engine.build import build_engine
-from .._engine.from_onnx import load_plugins, parse_any_size
+from .._engine.from_onnx import build_rewritten, load_plugins
 from .._engine.profiles import Range, check_shapes, read_ranges
 from .._errors import Error, EvaluationError
 from .._onnx import check as checking
@@ -41,8 +40,7 @@ def build(arguments: Namespace) -> int:
     if arguments.kernels:
         require_plugins("--kernels")
     job = _Job(arguments, builds=True)
-    network = parse_any_size(job.rewritten, job.source.base_dir)
-    engine = build_engine(network, job.shapes, job.shape_inputs)
+    engine = build_rewritten(job.rewritten, job.source.base_dir, job.shapes, job.shape_inputs)
     with replacing(arguments.output) as (file,):
         file.write(engine)
     return job.finish([arguments.output])

@@ -1,16 +1,13 @@
 """From an ONNX model to an engine: rewrite, parse, build."""
 
 import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from onnx import ModelProto
 
-from .._backend import Network
-from .._onnx.files import read_model, serialize, write_model
-from .._onnx.parse import BaseDir, parse
+from .._onnx.files import read_model
+from .._onnx.parse import BaseDir, input_name, parse
 from .._onnx.rewrite import rewrite
 from .._onnx.verify import has_kernels, input_shapes
 from .._plugins.layers import require_plugins
@@ -48,8 +45,20 @@ def build_onnx(
     if isinstance(model, ModelProto):  # rewrite explains anything else
         load_plugins(model)
         check_shapes(shapes, input_shapes(model))
-    network = parse_any_size(rewrite(model, layout=layout, kernels=kernels, base_dir=base_dir), base_dir)
-    return build_engine(network, shapes, shape_inputs, progress=progress, configure=configure)
+    rewritten = rewrite(model, layout=layout, kernels=kernels, base_dir=base_dir)
+    return build_rewritten(rewritten, base_dir, shapes, shape_inputs, progress=progress, configure=configure)
+
+
+def build_rewritten(
+    model: ModelProto, base_dir: BaseDir, shapes: Ranges | None, shape_inputs: Ranges | None, **options: Any
+) -> bytes:
+    load_plugins(model)
+    network = parse(model, base_dir)
+    shapes, shape_inputs = (
+        {input_name(network, name): bounds for name, bounds in (given or {}).items()}
+        for given in (shapes, shape_inputs)
+    )
+    return build_engine(network, shapes, shape_inputs, **options)
 
 
 def load_plugins(model: ModelProto) -> None:
@@ -57,13 +66,3 @@ def load_plugins(model: ModelProto) -> None:
     if has_kernels(model):
         require_plugins("The model was rewritten with kernels")
         register_plugins()
-
-
-def parse_any_size(model: ModelProto, base_dir: BaseDir) -> Network:
-    """The parser takes 2 GB at most, so a larger model goes through a file. That changes `model`."""
-    load_plugins(model)
-    if serialize(model) is not None:
-        return parse(model, base_dir)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        write_model(model, Path(folder, "model.onnx"), Path(base_dir or "."))
-        return parse(model, folder)

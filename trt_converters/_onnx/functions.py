@@ -1,17 +1,42 @@
 """Function bodies: those of a model's own functions, and those by which ONNX defines an op."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from onnx import FunctionProto, TypeProto, defs
+from onnx import FunctionProto, NodeProto, TypeProto, defs
 
 from .._errors import ConversionError
 from .inference import with_plain_names
 from .nodes import Node, schema_of
 from .opsets import upgrade
+from .parse import has_importer
 from .scope import Scope, Visit, mark_shape_setters
-from .structure import opsets_of
+from .structure import all_nodes, opsets_of, subgraphs
 from .tensors import Tensor
+
+
+def misreading(function: FunctionProto, call: Node) -> str | None:
+    """Why NVIDIA's parser cannot be left to make this call. Most of these give wrong values, and no error."""
+    if len(call.inputs) != len(function.input) or None in call.inputs:
+        return "TensorRT cannot leave out an argument of a function"
+    if has_importer(function.name):
+        return f"TensorRT takes this function for ONNX's own {function.name}"
+    if sum(name == function.name for _, name, _ in call.settings.functions) > 1:
+        return "TensorRT cannot tell apart functions that differ only in domain or overload"
+    parameters = list(function.input)
+    for index, names in enumerate(zip(call.proto.input, (x.name for x in call.inputs), strict=True)):
+        if not set(names).isdisjoint(parameters[:index] + parameters[index + 1 :]):
+            return "TensorRT mixes up an argument with another parameter of the same name"
+    given = {attribute.name for attribute in call.proto.attribute}
+    nested = [node for outer in function.node for graph in subgraphs(outer) for node in all_nodes(graph.node)]
+    if not _referred_to(function.node) <= given or _referred_to(nested):
+        return "TensorRT misreads a function's attribute that the call leaves out, or that a subgraph reads"
+    return None
+
+
+def _referred_to(nodes: Iterable[NodeProto]) -> set[str]:
+    return {attribute.ref_attr_name for node in nodes for attribute in node.attribute} - {""}
 
 
 def has_body(node: Node) -> bool:

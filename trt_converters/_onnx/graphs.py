@@ -8,9 +8,11 @@ from .._dtypes import carrier_of, edge_of
 from .._errors import ModelError
 from .emit import Body
 from .inference import trust_declared
+from .loops import place_loop
+from .magnitudes import magnitude_of
 from .nodes import Node
 from .scope import Scope, Visit, mark_shape_setters
-from .tensors import BYTES, MISSING, Shape, Tensor, elem_type_of, shape_of
+from .tensors import BYTES, MISSING, Magnitude, Shape, Tensor, elem_type_of, shape_of
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
 
@@ -39,7 +41,7 @@ def define_input(value: ValueInfoProto, scope: Scope) -> Tensor:
 
 
 def retyped(value: ValueInfoProto, name: str, tensor: Tensor, carried: bool = False) -> ValueInfoProto:
-    """A declaration with the name and dtype that the tensor has in the new model."""
+    """A declaration with the name, dtype and lengths that the tensor has in the new model."""
     result = ValueInfoProto()
     result.CopyFrom(value)
     result.name = name
@@ -49,6 +51,11 @@ def retyped(value: ValueInfoProto, name: str, tensor: Tensor, carried: bool = Fa
         result.type.tensor_type.elem_type = elem_type_of((carrier_of if carried else edge_of)(tensor.dtype))
     elif tensor.elem_type and value.type.tensor_type.elem_type == TensorProto.DOUBLE:
         result.type.tensor_type.elem_type = tensor.elem_type
+    dims = result.type.tensor_type.shape.dim
+    if tensor.shape is not None and len(dims) == len(tensor.shape) and tensor.producer is not None:
+        for dim, length in zip(dims, tensor.shape, strict=True):
+            if length is not None and dim.dim_value > 0:  # a stale length would contradict the new nodes
+                dim.dim_value = length
     return result
 
 
@@ -71,8 +78,8 @@ def write_graph(old: GraphProto, new: GraphProto, scope: Scope) -> set[str]:
     return read
 
 
-def rewrite_control_flow(node: Node, scope: Scope, visit: Visit) -> None:
-    """Missing types pass into and out of the subgraphs in their carriers."""
+def rewrite_control_flow(node: Node, scope: Scope, visit: Visit) -> str | None:
+    """Missing types pass into and out of the subgraphs in their carriers. Returns what else was mended."""
     proto = NodeProto()
     proto.CopyFrom(node.proto)
     results = {}
@@ -91,11 +98,15 @@ def rewrite_control_flow(node: Node, scope: Scope, visit: Visit) -> None:
     for tensor, (like, shape) in zip(node.outputs, types, strict=False):
         if tensor is not None:
             tensor.elem_type, tensor.shape, tensor.narrowed = like.elem_type, shape, like.narrowed
+            tensor.magnitude = max(magnitude_of(like), Magnitude.UNKNOWN)
             trust_declared(tensor)
         proto.output.append("" if tensor is None else _hold_in_carrier(tensor, body))
     if scope.prefix:
         proto.name = body.store.fresh(node.name)
+    if node.op_type == "Loop":
+        return place_loop(node, proto, results["body"][0], scope)
     body.nodes.append(proto)
+    return None
 
 
 def _hold_in_carrier(tensor: Tensor, body: Body) -> str:
@@ -135,12 +146,13 @@ def _take_from_outside(node: Node, index: int, tensor: Tensor) -> None:
     """The dtype and rank of a subgraph's input. A length counts only if both sides agree on it."""
     if node.op_type == "Loop" and index < 2:
         tensor.elem_type = (TensorProto.INT64, TensorProto.BOOL)[index]
-        tensor.shape = tensor.shape or ()
+        tensor.shape, tensor.magnitude = tensor.shape or (), Magnitude.FITS_INT32
         return
     outside = node.input(index)
     if outside is None or outside.shape is None:
         return
     tensor.elem_type, tensor.narrowed = outside.elem_type or tensor.elem_type, outside.narrowed
+    tensor.magnitude = max(magnitude_of(outside), Magnitude.UNKNOWN)
     shape = list(outside.shape)
     if node.op_type == "Scan":
         scanned = index - (len(node.inputs) - node.attributes["num_scan_inputs"])

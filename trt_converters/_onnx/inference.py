@@ -10,6 +10,7 @@ import numpy as np
 from onnx import NodeProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
 
 from .folding import can_fold, fold
+from .magnitudes import follow_magnitudes
 from .nodes import Node, schema_of
 from .parse import has_importer
 from .tensors import Shape, Tensor, shape_of
@@ -17,6 +18,7 @@ from .tensors import Shape, Tensor, shape_of
 LONGEST_SHAPE = 64  # the most elements that TensorRT allows in a shape tensor
 
 _KEEP_RANK = {"Pad", "Resize", "Slice", "Split", "Tile", "TopK", "CenterCropPad", "DFT"}
+_POOLS = {"AveragePool", "LpPool", "MaxPool"}
 _KEEP_ENTRIES = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 
@@ -25,6 +27,9 @@ def infer(node: Node) -> None:
     schema = node.schema
     if schema is None and has_importer(node.op_type) and node.domain in ("", "com.microsoft"):
         schema = schema_of(node.op_type, defs.onnx_opset_version())  # onnxruntime had it before ONNX did
+    if node.op_type in _POOLS and not node.domain and node.attributes.get("ceil_mode"):
+        # Until opset 22, ONNX inferred a last window that runtimes and PyTorch drop.
+        schema = schema_of(node.op_type, max(node.opset, 22))
     if schema is not None and not _ask_onnx(node, schema) and node.is_derived:
         _try_later_opsets(node)
     if not node.domain and node.inputs and node.inputs[0] is not None:
@@ -41,6 +46,7 @@ def infer(node: Node) -> None:
     )
     for tensor in outputs:
         tensor.from_shapes = reads_shapes and tensor.size is not None and tensor.size <= LONGEST_SHAPE
+    follow_magnitudes(node)
 
 
 def trust_declared(tensor: Tensor) -> None:

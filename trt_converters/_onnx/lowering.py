@@ -79,17 +79,17 @@ class Lowering:
         function = node.settings.functions[called_by(node.proto)]
         results = functions.inline(function, node, scope, self.visit, node.is_derived)
         tensors = [tensor for tensor in (*node.inputs, *results) if tensor is not None]
-        is_plain = not any(tensor.narrowed or tensor.dtype in MISSING for tensor in tensors)
-        is_complete = len(node.inputs) == len(function.input) and None not in node.inputs
+        reason = functions.misreading(function, node)
+        if any(tensor.narrowed or tensor.dtype in MISSING for tensor in tensors):
+            reason = "TensorRT cannot pass these arguments to a function"
         is_unchanged = (len(self.report.findings), len(scope.body.store.unused)) == before
-        if self._keep_calls and is_unchanged and is_plain and is_complete:
+        if self._keep_calls and is_unchanged and reason is None:
             for tensor, result in zip(node.outputs, results, strict=True):
                 if tensor is not None and result is not None:
                     tensor.copy_type(result)
             keep(node, scope)
             return
-        if self._keep_calls and is_unchanged:
-            reason = "TensorRT cannot pass these arguments to a function"
+        if self._keep_calls and is_unchanged and reason:
             self.report.findings.append(Finding(node.name, node.op_type, reason, fixed=True))
         bind(node, results, scope.body)
 
@@ -99,8 +99,8 @@ class Lowering:
             inner = replace(scope.inner(), prefix=scope.body.store.fresh(node.name) + "/")
             bind(node, visit_graph(branch, inner, self.visit), scope.body)
             return
-        rewrite_control_flow(node, scope, self.visit)
-        if reason := lacks_dtype(node):
+        mended = rewrite_control_flow(node, scope, self.visit)
+        if reason := lacks_dtype(node) or mended:
             self._note(node, reason)
 
     def _visit_op(self, node: Node, scope: Scope) -> None:

@@ -4,19 +4,17 @@ from collections.abc import Mapping
 
 from onnx import ModelProto
 
-from .. import _edges
 from .._dtypes import DType
-
-KEY = "trt-converters"
+from .._edges import METADATA_KEY, decode, encode
 
 
 def true_dtypes(model: ModelProto) -> dict[str, DType]:
     """By name. An input or output that is not listed has the dtype that the model declares."""
-    return next((_edges.decode(entry.value) for entry in model.metadata_props if entry.key == KEY), {})
+    return next((decode(entry.value) for entry in model.metadata_props if entry.key == METADATA_KEY), {})
 
 
 def record_dtypes(model: ModelProto, dtypes: Mapping[str, DType]) -> None:
     if dtypes:
-        text = _edges.encode({**true_dtypes(model), **dtypes})
-        entry = next((entry for entry in model.metadata_props if entry.key == KEY), None)
-        (entry or model.metadata_props.add(key=KEY)).value = text
+        text = encode({**true_dtypes(model), **dtypes})
+        entry = next((entry for entry in model.metadata_props if entry.key == METADATA_KEY), None)
+        (entry or model.metadata_props.add(key=METADATA_KEY)).value = text

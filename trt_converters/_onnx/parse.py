@@ -16,6 +16,7 @@ from .._dtypes import Array
 from .._errors import ModelError
 from .._log import shared_logger
 from .._network import create_network
+from .files import serialize
 from .metadata import true_dtypes
 from .structure import all_nodes, called_by, functions_of, name_of
 from .tensors import dtype_of
@@ -50,16 +51,32 @@ def parse(model: ModelProto, base_dir: BaseDir = None) -> Network:
     network = create_network()
     parser = trt.OnnxParser(network, shared_logger())  # the network keeps it, and so its weights, alive
     path = os.path.join(os.path.abspath(base_dir or "."), "model.onnx")
-    if _bytes_in_memory(model) < _MAX_MESSAGE_BYTES:
-        parsed = parser.parse(model.SerializeToString(), path)
-    else:
+    if _bytes_in_memory(model) >= _MAX_MESSAGE_BYTES and hasattr(parser, "load_initializer"):
         parsed = _parse_in_parts(parser, network, model, path)
+    else:
+        parsed = parser.parse(_as_message(model), path)
     if not parsed:
         errors = [_read_error(parser.get_error(index), model) for index in range(parser.num_errors)]
         raise ParseError(list(dict.fromkeys(errors)) or [Refusal("", "", "It gives no reason.")])
     for name, dtype in true_dtypes(model).items():
-        _edges.declare(network, name, dtype)
+        for edge in {name, input_name(network, name)}:
+            _edges.declare(network, edge, dtype)
     return network
+
+
+def input_name(network: Network, name: str) -> str:
+    """No two edges of an engine share a name, so the parser renames an input that is also an output."""
+    names = {network.get_input(index).name for index in range(network.num_inputs)}
+    return f"__{name}" if name not in names and f"__{name}" in names else name
+
+
+def _as_message(model: ModelProto) -> bytes:
+    if (content := serialize(model)) is None:
+        raise ModelError(
+            "TensorRT's parser cannot take this model of over 2 GB from memory. "
+            "Write it with `trt-converters rewrite`, which uses external data, and build that file."
+        )
+    return content
 
 
 def _bytes_of(tensor: TensorProto) -> int:
@@ -74,10 +91,6 @@ def _bytes_in_memory(model: ModelProto) -> int:
 
 def _parse_in_parts(parser: Any, network: Network, model: ModelProto, path: str) -> bool:
     """Hand the large weights over by address, since one message cannot hold them."""
-    if not hasattr(parser, "load_initializer"):
-        raise ModelError(
-            "This TensorRT cannot parse over 2 GB from memory. Save the model with external data."
-        )
     graph = model.graph
     outline = ModelProto(
         ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions
@@ -85,6 +98,7 @@ def _parse_in_parts(parser: Any, network: Network, model: ModelProto, path: str)
     outline.graph.CopyFrom(
         GraphProto(name=graph.name, node=graph.node, input=graph.input, output=graph.output)
     )
+    outline.graph.value_info.extend(graph.value_info)
     weights = _weights.setdefault(network, {})
     for tensor in graph.initializer:
         if _bytes_of(tensor) > _LARGEST_INLINE_BYTES:
@@ -93,7 +107,7 @@ def _parse_in_parts(parser: Any, network: Network, model: ModelProto, path: str)
         else:
             outline.graph.initializer.append(tensor)
     return (
-        parser.load_model_proto(outline.SerializeToString(), path)
+        parser.load_model_proto(_as_message(outline), path)
         and all(parser.load_initializer(name, data.ctypes.data, data.size) for name, data in weights.items())
         and parser.parse_model_proto()
     )

@@ -57,6 +57,8 @@ def bind(node: Node, results: Sequence[Any], body: Body) -> None:
         tensor.elem_type, tensor.items = tensor.elem_type or result.elem_type, result.items
         tensor.narrowed |= result.narrowed
         tensor.from_shapes |= result.from_shapes
+        tensor.magnitude = tensor.magnitude if node.schema else result.magnitude
+        tensor.may_have_wrapped |= not node.schema and result.may_have_wrapped
         tensor.entries = tensor.entries or result.entries
         tensor.read, tensor.is_computed = result.read, result.is_computed
         tensor.stored, tensor.carried = result.stored, result.carried

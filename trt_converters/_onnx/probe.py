@@ -1,6 +1,6 @@
 """Asking the installed TensorRT whether it takes a node, by giving it a model of that node alone."""
 
-from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, defs, helper, numpy_helper
 
 from .._backend import Network, is_rtx
 from .._dtypes import UINT8
@@ -19,6 +19,7 @@ _LEFT_TO_THE_BUILDER = {"Attention", "NonMaxSuppression"}
 
 # The parser takes no notice of domains, and would read these as the standard ops of the same names.
 _FALSE_FRIENDS = {("com.microsoft", op_type) for op_type in ("Attention", "Pad", "RotaryEmbedding")}
+_NEAR_DOMAINS = ("", "com.microsoft", "trt")  # elsewhere, a standard name says nothing of what an op does
 
 
 def lacks_dtype(node: Node) -> str | None:
@@ -34,6 +35,8 @@ def lacks_dtype(node: Node) -> str | None:
 def is_unknown(node: Node) -> bool:
     """Whether TensorRT has nothing at all for this op."""
     if (node.domain, node.op_type) in _FALSE_FRIENDS:
+        return True
+    if node.domain not in _NEAR_DOMAINS and defs.has(node.op_type):
         return True
     return not has_importer(node.op_type) and (is_rtx() or not has_plugin(node.op_type))
 

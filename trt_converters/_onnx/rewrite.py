@@ -3,8 +3,9 @@
 import warnings
 from collections.abc import Iterator
 
-from onnx import ModelProto, NodeProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from .._backend import MAX_RANK
 from .._dtypes import edge_of
 from .._errors import ModelError
 from .._plugins.draft import drafting
@@ -142,6 +143,9 @@ def _lower_once(model: ModelProto, settings: Settings, source_opset: int) -> tup
         if value.name in kept or value.name not in initialized:
             new.input.append(retyped(value, value.name, scope[value.name]))
     lowering.report.findings += _unused(body.store.unused, edges)
+    for finding in _impossible(edges):
+        lowering.fatal.append(finding)
+        lowering.report.findings.append(finding)
     _record_edges(rewritten, edges, lowering.report)
     _write_imports(model, rewritten, settings.opset)
     return rewritten, lowering
@@ -160,9 +164,22 @@ def _unused(nodes: list[NodeProto], edges: dict[str, Tensor]) -> Iterator[Findin
         yield Finding(name_of(node), node.op_type, reason, fixed=True)
     for name, tensor in edges.items():
         if not tensor.consumers and tensor.producer is None and tensor.dtype in MISSING - BYTES:
-            yield Finding(
-                name, "input" if tensor.is_input else "output", f"TensorRT has no {tensor.dtype}", True
+            yield _of_edge(name, tensor, f"TensorRT has no {tensor.dtype}", fixed=True)
+
+
+def _impossible(edges: dict[str, Tensor]) -> Iterator[Finding]:
+    """The parser refuses these without naming them."""
+    for name, tensor in edges.items():
+        if (tensor.rank or 0) > MAX_RANK:
+            yield _of_edge(
+                name, tensor, f"it has rank {tensor.rank}, and TensorRT stops at {MAX_RANK}", False
             )
+        elif tensor.elem_type == TensorProto.STRING:
+            yield _of_edge(name, tensor, "TensorRT has no strings", fixed=False)
+
+
+def _of_edge(name: str, tensor: Tensor, reason: str, fixed: bool) -> Finding:
+    return Finding(name, "input" if tensor.is_input else "output", reason, fixed)
 
 
 def _record_edges(rewritten: ModelProto, edges: dict[str, Tensor], report: Report) -> None:

@@ -17,8 +17,6 @@ from .nodes import Node
 from .rules import Rule
 from .tensors import BYTES, MISSING, Tensor, constant_tensor, elem_type_of
 
-_WRAPPING = {"Add", "Sub", "Mul", "Neg", "Pow", "ReduceSum", "ReduceProd", "CumSum", "CumProd", "MatMul"}
-
 
 def convert(rule: Rule, node: Node, body: Body) -> list[Tensor | None]:
     network = create_network()
@@ -82,7 +80,7 @@ def _may_have_wrapped(tensor: Tensor) -> bool:
     """Converters guard against a compiler that assumes no overflow, but cannot see across nodes."""
     is_wide = tensor.dtype.kind in "iu" and tensor.dtype.itemsize >= 4
     is_data = not tensor.from_shapes and not tensor.sets_shape
-    return is_wide and is_data and tensor.producer is not None and tensor.producer.op_type in _WRAPPING
+    return is_wide and is_data and tensor.may_have_wrapped
 
 
 def _describe(value: Any, name: str) -> Tensor:

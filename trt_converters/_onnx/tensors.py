@@ -1,5 +1,6 @@
 """What the rewriter knows of one tensor."""
 
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,14 @@ Shape = tuple[int | None, ...]
 MISSING = frozenset(dtype for dtype in ALL if carrier_of(dtype) != dtype)
 BYTES = frozenset((INT8, UINT8))
 SMALL = 4096  # elements, up to which a constant is cheap to compute, keep and widen
+
+
+class Magnitude(enum.IntEnum):
+    """What the origin of an int64 tensor says of its values."""
+
+    FITS_INT32 = 0  # lengths, indices, and what came from 32 bits or fewer
+    UNKNOWN = 1  # inputs, which are mostly ids and masks
+    WIDE = 2  # products, shifted bits and large constants
 
 
 def elem_type_of(dtype: Any) -> int:
@@ -66,6 +75,8 @@ class Tensor:
     read: Callable[[], Array] | None = None  # gives a constant's values
     is_computed: bool = False  # a constant that TensorRT sees as the output of layers, not as weights
     entries: Shape | None = None  # of a shape vector that is partly known
+    magnitude: Magnitude = Magnitude.UNKNOWN  # of 64-bit integers
+    may_have_wrapped: bool = False  # an integer result that can overflow, or a copy of one
     declared: TypeProto | None = None  # the model's own word, which may be stale
     items: "list[Tensor] | None" = None  # of a sequence, which exists only while rewriting
     narrowed: bool = False  # float64 in the model
@@ -125,6 +136,7 @@ class Tensor:
     def copy_type(self, other: "Tensor") -> None:
         self.elem_type, self.shape, self.narrowed = other.elem_type, other.shape, other.narrowed
         self.read, self.entries, self.from_shapes = other.read, other.entries, other.from_shapes
+        self.magnitude, self.may_have_wrapped = other.magnitude, other.may_have_wrapped
 
     def type_proto(self) -> TypeProto:
         if not self.elem_type and self.declared is not None:

@@ -1,13 +1,15 @@
 """Arithmetic, comparisons and logic, on the dtypes that TensorRT lacks or computes inexactly."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from ... import _ops as tc
 from ..._backend import Network
-from ..._dtypes import FLOAT32, INT64, UINT64
+from ..._dtypes import FLOAT32, INT64, UINT64, limits_of
+from ..._errors import ConversionError
 from ..._ops.registry import Impl
 from ..expansion import Graph
 from ..nodes import Node
@@ -65,6 +67,20 @@ def relu(network: Network, node: Node, x: Any) -> Any:
 @converter("PRelu", when=_on_integers)
 def parametric_relu(network: Network, node: Node, x: Any, slope: Any) -> Any:
     return tc.where(network, tc.less(network, x, 0), tc.multiply(network, x, slope), x)
+
+
+@converter("Shrink", when=lambda node: is_integer(node.inputs[0]) and _on_integers(node))
+def shrink(network: Network, node: Node, x: Any) -> Any:
+    """ONNX's own body negates the threshold in the dtype of x, which an unsigned one cannot hold."""
+    dtype, bias = node.inputs[0].dtype, node.attributes["bias"]
+    if not bias.is_integer():
+        raise ConversionError(f"its bias of {bias} is not a whole number")
+    (low, high), threshold = limits_of(dtype), math.floor(node.attributes["lambd"])
+    step = np.array(int(bias)).astype(dtype)
+    is_above = tc.greater(network, x, min(threshold, high)) if threshold >= low else np.True_
+    is_below = tc.less(network, x, max(-threshold, low)) if -threshold <= high else np.True_
+    above = tc.where(network, is_above, tc.subtract(network, x, step), 0)
+    return tc.where(network, is_below, tc.add(network, x, step), above)
 
 
 @converter("Clip", when=either(lacks_dtype, lambda node: is_integer(node.inputs[0]) and refusal(node)))

@@ -7,15 +7,17 @@ from onnx import TensorProto
 
 from ... import _ops as tc
 from ..._backend import Network
-from ..._dtypes import ALL, FLOAT32, INT8, INT32, UINT8
+from ..._dtypes import ALL, FLOAT32, INT8, INT32, INT64, UINT8
 from ..._errors import ConversionError
 from ..expansion import Graph
+from ..magnitudes import magnitude_of
 from ..nodes import Node
 from ..probe import lacks_dtype, refusal
 from ..rules import onnx_expansion
-from ..tensors import BYTES, MISSING, Tensor, dtype_of
+from ..tensors import BYTES, MISSING, Magnitude, Tensor, dtype_of
 from ._common import converter, is_integer, is_refused
 
+_READ_BITS = {"BitCast", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Mod"}
 _FP8, _INT4 = TensorProto.FLOAT8E4M3FN, TensorProto.INT4
 
 
@@ -30,9 +32,18 @@ def _needs_converter(node: Node) -> str | None:
     )
     if not reads or not writes or (x.is_constant and y.dtype in BYTES):
         return lacks_dtype(node)
-    if y.dtype in BYTES and is_integer(x) and x.dtype != y.dtype:
+    if (y.dtype in BYTES and is_integer(x) and x.dtype != y.dtype) or _takes_low_word(x, y):
         return f"ONNX wraps a cast to {y.dtype} around, and TensorRT may saturate"
     return None
+
+
+def _takes_low_word(x: Tensor, y: Tensor) -> bool:
+    """Ids, masks and indices are cast to int32 because they fit, and hashes to cut them short."""
+    if (x.dtype, y.dtype) != (INT64, INT32) or y.sets_shape:
+        return False
+    if magnitude_of(x) == Magnitude.UNKNOWN:
+        return y.is_output or any(reader.op_type in _READ_BITS for reader in y.consumers)
+    return magnitude_of(x) == Magnitude.WIDE
 
 
 @converter("Cast", when=_needs_converter)
@@ -40,7 +51,7 @@ def cast(network: Network, node: Node, x: Any) -> Any:
     return tc.cast(network, x, node.outputs[0].dtype)
 
 
-@onnx_expansion("CastLike", when=lambda node: node.is_derived or is_refused(node))
+@onnx_expansion("CastLike", when=lambda node: node.is_derived or is_refused(node) or _needs_converter(node))
 def cast_like(graph: Graph, node: Node, x: Tensor, like: Tensor) -> Any:
     if not like.elem_type:
         raise ConversionError(f'the dtype of "{like.name}" cannot be inferred')

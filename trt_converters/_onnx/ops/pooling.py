@@ -4,7 +4,6 @@ A window is the product of its axes, so each axis is pooled in turn from one str
 """
 
 import functools
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,9 +50,8 @@ def _windows(node: Node) -> list[_Window]:
             window.before = (total + (given["auto_pad"] == "SAME_LOWER")) // 2
             window.after = total - window.before
         elif given.get("ceil_mode") and window.stride > 1:
-            length = static_length(node.inputs[0], window.axis) + window.before
-            last = math.ceil((length + window.after - window.reach) / window.stride) * window.stride
-            window.overhang = max(last + window.reach - length - window.after, 0) if last < length else 0
+            # Rounding down after this much more is rounding up, less a window that starts in the padding.
+            window.overhang = max(min(window.stride, window.reach - window.after) - 1, 0)
     return windows
 
 
@@ -78,18 +76,23 @@ def _sums(graph: Graph, x: Tensor, windows: list[_Window], fill: float = 0) -> A
     return x
 
 
-def _starts_in_padding(node: Node) -> str | None:
-    x, y, given = node.inputs[0], node.outputs[0], node.attributes
-    if not given.get("ceil_mode") or x.shape is None or y.shape is None or None in x.shape[2:]:
+def _misreads_ceil_mode(node: Node) -> str | None:
+    x, given = node.inputs[0], node.attributes
+    if not given.get("ceil_mode") or x.shape is None or given["auto_pad"].startswith("SAME"):
         return None
+    divides_by_size = node.op_type == "LpPool" or given.get("count_include_pad")
     for window in _windows(node):
-        span = x.shape[window.axis] + window.before + window.after - window.reach
-        if y.shape[window.axis] != math.ceil(span / window.stride) + 1:
+        length, past_padding = x.shape[window.axis], window.stride - 1
+        if length is not None:
+            past_padding = (window.reach - window.before - length - window.after) % window.stride
+        if past_padding > window.overhang:
             return "with ceil_mode, TensorRT keeps a last window that starts in the padding"
+        if past_padding and divides_by_size:
+            return "with ceil_mode, TensorRT may count a last window's overhang otherwise than ONNX"
     return None
 
 
-_needs_slices = either(refusal, _starts_in_padding)
+_needs_slices = either(refusal, _misreads_ceil_mode)
 
 
 @onnx_expansion("AveragePool", when=_needs_slices)

@@ -1,5 +1,8 @@
 """Reductions, scans and matrix products of integers and bools."""
 
+import functools
+import string
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,6 +30,32 @@ def reduced_axes(node: Node) -> list[int]:
     return sorted(axis % rank for axis in axes)
 
 
+def _copy(graph: Graph, x: Tensor) -> Any:
+    return graph.Identity(x)
+
+
+# What each reduction makes of a single element.
+_OF_ONE: dict[str, Callable[[Graph, Tensor], Any]] = {
+    **{f"Reduce{kind}": _copy for kind in ("LogSumExp", "Max", "Mean", "Min", "Prod", "Sum")},
+    **{f"Reduce{kind}": lambda graph, x: graph.Abs(x) for kind in ("L1", "L2")},
+    "ReduceLogSum": lambda graph, x: graph.Log(x),
+    "ReduceSumSquare": lambda graph, x: graph.Mul(x, x),
+}
+
+
+def _has_no_axes(node: Node) -> str | None:
+    axes = node.input(1)
+    if node.attributes.get("noop_with_empty_axes") and (axes is None or axes.size == 0):
+        is_copy = _OF_ONE[node.op_type] is _copy
+        return is_refused(node) if is_copy else "with no axes, TensorRT returns the input as it is"
+    return "TensorRT reduces no scalar" if node.inputs[0].rank == 0 else None
+
+
+@onnx_expansion(list(_OF_ONE), when=_has_no_axes)
+def over_nothing(graph: Graph, node: Node, x: Tensor, *_: Any) -> Any:
+    return _OF_ONE[node.op_type](graph, x)
+
+
 @onnx_expansion(["ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "TopK"], when=_on_missing_integers)
 def by_order(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
     """uint32 and uint64 are held by their bits, which are in signed order once the top one is flipped."""
@@ -41,6 +70,11 @@ def by_order(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
     return graph.from_carrier(values, dtype), *results[1:]
 
 
+@onnx_expansion(["ArgMax", "ArgMin"], when=lambda node: node.inputs[0].rank == 1 and refusal(node))
+def in_a_vector(graph: Graph, node: Node, x: Tensor) -> Any:
+    return graph.Squeeze(graph.again(graph.Unsqueeze(x, [0]), axis=1)[0], [0])
+
+
 def _on_bools(node: Node) -> str | None:
     return f"TensorRT has no {node.op_type} of bool" if node.inputs[0].dtype is BOOL else None
 
@@ -50,7 +84,7 @@ def any_or_all(graph: Graph, node: Node, x: Tensor, *axes: Any) -> Any:
     return graph.Greater(graph.again(graph.cast(x, INT32), *axes)[0], 0)
 
 
-@onnx_expansion(["ReduceSum", "ReduceProd", "ReduceSumSquare", "CumSum", "Einsum"], when=_on_missing_integers)
+@onnx_expansion(["ReduceSum", "ReduceProd", "ReduceSumSquare", "CumSum"], when=_on_missing_integers)
 def wrapping(graph: Graph, node: Node, *inputs: Any) -> Any:
     """Sums and products that wrap around agree, in their low bits, with the same in a wider type."""
     return graph.cast(graph.again(*map(graph.to_carrier, inputs))[0], inputs[0].dtype)
@@ -99,6 +133,30 @@ def integer_matmul(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Any:
         return graph.ReduceSum(graph.Mul(a, b), [-1], keepdims=0)
     columns = b if rank_of(a) == 1 else graph.Unsqueeze(b, [-3])
     return graph.ReduceSum(graph.Mul(graph.Unsqueeze(a, [-1]), columns), [-2], keepdims=0)
+
+
+@onnx_expansion("Einsum", when=lambda node: is_integer(node.inputs[0]) and is_refused(node))
+def integer_einsum(graph: Graph, node: Node, *operands: Tensor) -> Any:
+    """Each operand gets an axis for every label, the kept ones first. The product sums over the rest."""
+    left, arrow, right = node.attributes["equation"].replace(" ", "").partition("->")
+    terms = left.split(",")
+    widths = [rank_of(x) - len(term.replace("...", "")) for term, x in zip(terms, operands, strict=True)]
+    batch = string.digits[: max(widths)]  # labels for the ellipsis
+    terms = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(terms, widths, strict=True)]
+    if any(len(set(term)) < len(term) for term in terms):
+        raise ConversionError("it takes a diagonal")
+    once = "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
+    kept = right.replace("...", batch) if arrow else batch + once
+    labels = list(dict.fromkeys(kept + "".join(terms)))
+
+    factors = []
+    for term, x in zip(terms, operands, strict=True):
+        order = [term.index(label) for label in labels if label in term]
+        absent = [axis for axis, label in enumerate(labels) if label not in term]
+        x = x if order == sorted(order) else graph.Transpose(x, perm=order)
+        factors.append(graph.Unsqueeze(x, absent) if absent else x)
+    product, summed = functools.reduce(graph.Mul, factors), list(range(len(kept), len(labels)))
+    return graph.ReduceSum(product, summed, keepdims=0) if summed else graph.Identity(product)
 
 
 @onnx_expansion("MatMul", when=lambda node: node.inputs[0].rank == 1 and refusal(node))
