@@ -190,7 +190,7 @@ def test_a_chain_stays_in_its_carrier():
         six=[6],
     )
     rewritten = assert_rewrites(model, {"x": block(np.uint8, 2, 3)})
-    assert op_types(rewritten) == ["Cast", "Transpose", "Concat", "Slice", "Reshape", "Cast"]
+    assert op_types(rewritten) == ["Cast", "Cast", "Transpose", "Concat", "Slice", "Reshape", "Cast", "Cast"]
 
 
 def test_a_hash_that_overflows_between_nodes():
@@ -234,6 +234,13 @@ def test_huge_weights_are_converted_in_parts(monkeypatch, zero_point):
     a, b = block(np.uint8, 3, 16), block(np.uint8, 16, 150)
     rewritten = assert_rewrites(*one_node("MatMulInteger", a, Const(b), Const(3, np.uint8), offset))
     assert op_types(rewritten).count("MatMul") == 3
+
+
+def test_uint8_is_cast_only_to_and_from_float():
+    """Standard TensorRT's headers allow no more, although TensorRT-RTX does."""
+    rewritten = assert_rewrites(*one_node("BitwiseNot", np.uint8([0, 255])))
+    first, second, *_, next_to_last, last = rewritten.graph.node
+    assert [node.attribute[0].i for node in (first, second, next_to_last, last)] == [1, 6, 1, 2]
 
 
 def test_constants_of_missing_dtypes_as_nodes_and_outputs():

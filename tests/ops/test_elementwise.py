@@ -76,6 +76,18 @@ def test_a_constant_on_either_side(op, dtype):
     add_binary(case, op, values, column, [x, column]).evaluate()
 
 
+@pytest.mark.parametrize("op", [*UNARY, *BINARY], ids=name_of)
+def test_constants_alone_fold(op):
+    case = Case()
+    for dtype in op.layer_dtypes:
+        values = extremes(dtype)
+        if op in UNARY:
+            case.add(op.name, values)
+        else:
+            add_binary(case, op.name, values, values[:, None], [values, values[:, None]])
+    case.evaluate()
+
+
 @pytest.mark.parametrize("dtype", INTEGERS, ids=name_of)
 @pytest.mark.parametrize("op", ["right_shift_logical", "right_shift_arithmetic", "bitwise_and"])
 def test_every_constant_shift_and_low_mask(op, dtype):

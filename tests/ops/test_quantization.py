@@ -65,6 +65,12 @@ def test_a_constant_input_comes_back_exactly(scheme, value):
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
+def test_dynamic_of_a_constant(scheme):
+    x = random_values(np.float32, (3, 40))
+    Case().add("dynamic_quantize", x, scheme).add("dynamic_quantize", x, scheme, per_row=True).evaluate()
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
 def test_a_scalar_quantized_and_back(scheme):
     case, x = Case(), np.float32(3)
     quantized = tc.dynamic_quantize(case.network, case.tensor(Input(x)), scheme)

@@ -249,7 +249,7 @@ def look_up(table: Array, index: Expr) -> Expr:
     """table[index], which fuses like any elementwise layer."""
     source = Expr.constant(index.call, table)
     if index.array is not None:
-        result = Expr.constant(index.call, table[index.array])
+        result = Expr.constant(index.call, table[index.array.astype(INT32)])
     else:
         inputs = [source, index.to(INT32)]
         result = Expr(index.call, table.dtype, index.shape, lambda n, t, i: n.add_gather(t, i, 0), inputs)

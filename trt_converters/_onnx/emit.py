@@ -99,8 +99,17 @@ class Body:
         if tensor.items is not None:
             return self.add("SequenceConstruct", [self.edge(item) for item in tensor.items], tensor.name)
         if tensor not in self._moved:
-            self._moved[tensor] = self.add("Cast", [self.carrier(tensor)], tensor.name, to=tensor.elem_type)
+            self._moved[tensor] = self.narrowed(tensor)
         return self._moved[tensor]
+
+    def narrowed(self, tensor: Tensor) -> str:
+        """The name of a new cast from a tensor's carrier to its own type."""
+        return self._cast(self.carrier(tensor), tensor, tensor.elem_type)
+
+    def _cast(self, name: str, tensor: Tensor, to: int) -> str:
+        if tensor.dtype == UINT8:  # standard TensorRT casts uint8 only to and from floats
+            name = self.add("Cast", [name], tensor.name, to=TensorProto.FLOAT)
+        return self.add("Cast", [name], tensor.name, to=to)
 
     def literal(self, tensor: Tensor) -> str:
         """The name of a new initializer that holds a constant in its edge type."""
@@ -118,7 +127,7 @@ class Body:
             if tensor.is_table:
                 self._moved[tensor] = self.from_floats(self.table_as_floats(tensor), tensor)
             else:
-                self._moved[tensor] = self.add("Cast", [self.edge(tensor)], tensor.name, to=TensorProto.INT32)
+                self._moved[tensor] = self._cast(self.edge(tensor), tensor, TensorProto.INT32)
         return self._moved[tensor]
 
     def table_as_floats(self, table: Tensor) -> str:

@@ -153,7 +153,7 @@ def _lower_once(model: ModelProto, settings: Settings, source_opset: int) -> tup
 
 def _output_name(tensor: Tensor, body: Body) -> str:
     if tensor.is_constant and tensor.dtype in BYTES and not tensor.is_computed:
-        return body.add("Cast", [body.carrier(tensor)], tensor.name, to=tensor.elem_type)
+        return body.narrowed(tensor)
     return body.edge(tensor)
 
 
