@@ -6,8 +6,9 @@ import pytest
 from onnx import helper
 
 import trt_converters as tc
+from benchmarks.inputs import extremes
 from tests.onnx_models.harness import Const, assert_rewrites, assert_untouched, from_text, one_node, op_types
-from tests.ops.harness import extremes, name_of
+from tests.ops.harness import name_of
 from trt_converters._dtypes import ALL, FLOAT64, INTEGERS
 from trt_converters._onnx.metadata import true_dtypes
 from trt_converters._onnx.tensors import MISSING

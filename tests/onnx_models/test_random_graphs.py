@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
+from benchmarks.inputs import extremes
 from tests.onnx_models.harness import assert_rewrites
-from tests.ops.harness import extremes
 from trt_converters._dtypes import BOOL, INTEGERS
 from trt_converters._onnx.tensors import MISSING
 

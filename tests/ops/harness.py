@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 import trt_converters as tc
-from benchmarks.inputs import extremes, random_values  # noqa: F401
 from trt_converters._cuda.device import unavailable_reason
 from trt_converters._engine.build import fused_kernels
 from trt_converters._export.worst_case import evaluate_worst_case

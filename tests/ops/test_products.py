@@ -126,3 +126,12 @@ def test_conv_sums_beyond_float32_stay_exact(group, constant):
         case.network, *case.tensor([Input(x), weights if constant else Input(weights)]), group=group
     )
     case.expect(y, convolved(x, weights, 0, 0, group=group)).verify()
+
+
+def test_conv_runs_in_int8():
+    x, weights = codes(np.uint8, (1, 32, 16, 16)), codes(np.int8, (64, 32, 3, 3))
+    case = Case()
+    y = conv_integer(case.network, case.tensor(Input(x)), weights, 3, pads=[1] * 4)
+    assert is_int8(
+        case.expect(y, convolved(x, weights, 3, 0, pads=[1] * 4)).verify(), "layertype: correlation"
+    )
