@@ -1,10 +1,13 @@
 """The real int8 MiniLM. That its values stay bit-identical is checked by examples/minilm.py."""
 
+import shlex
+import shutil
+
 import onnx
 import pytest
 
 import trt_converters as tc
-from tests.docs.test_examples import download_minilm
+from tests.docs.test_examples import PAGES, blocks, download_minilm, run
 from trt_converters._engine.build import fused_kernels
 from trt_converters._onnx.parse import parse
 
@@ -25,3 +28,13 @@ def test_minilm_becomes_a_small_engine_of_int8_gemms():
     products = [node.name for node in original.graph.node if node.op_type == "MatMulInteger"]
     assert len(products) == 36  # the builder merges those of query, key and value
     assert [name for name in products if not any(name in line for line in int8_gemms)] == []
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name
+)
+def test_the_transcripts_in_the_docs_are_true(page, tmp_path):
+    shutil.copy(download_minilm(), tmp_path / "model_quantized.onnx")
+    for _, transcript in blocks(page, "console"):
+        command, first_line, *_ = transcript.splitlines()
+        assert run(["-m", "trt_converters", *shlex.split(command)[2:]], tmp_path).startswith(first_line)
