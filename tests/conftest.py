@@ -18,6 +18,7 @@ OLD_ORACLES = [
         "it lacks int8 ConvInteger, Min and Max, and misrounds in int64 Min, Max and float16 QuantizeLinear",
         r"cnn-dynamic-signed|test_binary\[(MAX|MIN)-int(8|64)|rounds_to_even\[int8-expected0-float16",
     ),
+    ("onnxruntime", "1.24", "it averages over a window's overhang", r"before_opset_22\[AveragePool"),
 ]
 
 
