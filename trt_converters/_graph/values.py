@@ -80,13 +80,27 @@ def _origin_of(network: Network, tensor: ITensor) -> _Origin | None:
     return origin if network.get_layer(origin.layer).get_output(0) is tensor else None
 
 
+def tensor_of(operand: Operand) -> Operand:
+    """A Value's carrier, and anything else as it is."""
+    return operand.tensor if isinstance(operand, Value) else operand
+
+
+def dtype_argument(call: Call, spec: Any) -> DType:
+    try:
+        return as_dtype(spec)
+    except DTypeError as error:
+        raise call.error(str(error), DTypeError) from None
+
+
+def dtype_or(call: Call, operand: Operand, default: DType) -> DType:
+    dtype = dtype_of(call, operand)
+    return default if dtype is None else dtype
+
+
 def dtype_of(call: Call, operand: Operand) -> DType | None:
     """None for Python numbers and lists, which take the dtype of the operands beside them."""
     if isinstance(operand, Value | np.ndarray | np.generic | trt.ITensor):
-        try:
-            return as_dtype(operand.dtype)
-        except DTypeError as error:
-            raise call.error(str(error), DTypeError) from None
+        return dtype_argument(call, operand.dtype)
     if isinstance(operand, int | float | list | tuple):
         return None
     hint = " Pass the layer's get_output(0)." if isinstance(operand, trt.ILayer) else ""
@@ -97,7 +111,7 @@ def dtype_of(call: Call, operand: Operand) -> DType | None:
 
 def label(operand: Operand) -> str:
     """What an error calls the operand. The carrier of an input goes by the input's name."""
-    tensor = operand.tensor if isinstance(operand, Value) else operand
+    tensor = tensor_of(operand)
     return f'"{tensor.name.partition(":add_input_")[0]}"' if isinstance(tensor, trt.ITensor) else "a constant"
 
 
@@ -165,7 +179,7 @@ def read(call: Call, operand: Operand, dtype: DType, *, wrapping: bool = False) 
         # A copy: TensorRT reads it at build time, when the caller may have changed the original.
         return Expr.constant(call, reinterpret(np.array(array, dtype), carrier_of(dtype)))
 
-    tensor = operand.tensor if isinstance(operand, Value) else operand
+    tensor = tensor_of(operand)
     origin = _origin_of(call.network, tensor)
     if origin and origin.array is not None:
         return Expr.constant(call, origin.array)

@@ -4,19 +4,12 @@ import math
 import operator
 from typing import Any
 
-from .._dtypes import INT32, INT64, INTEGERS, DType, as_dtype, edge_of, width_of
+from .._dtypes import INT32, INT64, INTEGERS, edge_of, width_of
 from .._errors import DTypeError
 from .._graph import casts, lengths, shapes
 from .._graph.call import Call
 from .._graph.expr import Expr
-from .._graph.values import Operand, Value, common_dtype, describe, dtype_of, read
-
-
-def dtype_argument(call: Call, spec: Any) -> DType:
-    try:
-        return as_dtype(spec)
-    except DTypeError as error:
-        raise call.error(str(error), DTypeError) from None
+from .._graph.values import Operand, common_dtype, describe, dtype_or, read, tensor_of
 
 
 def axis_argument(call: Call, axis: Any, rank: int) -> int:
@@ -27,8 +20,7 @@ def axis_argument(call: Call, axis: Any, rank: int) -> int:
 
 def integer_argument(call: Call, operand: Operand, what: str) -> Expr:
     """Numbers or a tensor of any integer dtype, as int64."""
-    dtype = dtype_of(call, operand)
-    dtype = INT64 if dtype is None else dtype
+    dtype = dtype_or(call, operand, INT64)
     if dtype not in INTEGERS:
         raise call.error(f"{what} must be of an integer dtype, but {describe(operand)}.", DTypeError)
     values = read(call, operand, dtype, wrapping=True)
@@ -46,7 +38,7 @@ def as_lengths(call: Call, values: Expr, operand: Operand) -> Expr:
     """The operand's int64 values, in a form from which TensorRT can compute a length."""
     if values.array is not None:
         return values
-    dtype, tensor = common_dtype(call, operand), operand.tensor if isinstance(operand, Value) else operand
+    dtype, tensor = common_dtype(call, operand), tensor_of(operand)
     if edge_of(dtype) in (INT32, INT64) and lengths.is_host_readable(call.network, tensor):
         return values
     return lengths.integers_measured_on_device(values, min(width_of(dtype), 63) if dtype in INTEGERS else 63)

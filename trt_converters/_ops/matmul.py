@@ -18,7 +18,7 @@ from .._graph.products import (
     total,
 )
 from .._graph.quantized import as_int8_operand
-from .._graph.values import Operand, Result, common_dtype, describe, dtype_of, read, write
+from .._graph.values import Operand, Result, common_dtype, describe, dtype_or, read, write
 from .registry import Impl, converter, wants_kernel
 
 __all__ = ["matmul_integer"]
@@ -90,8 +90,7 @@ def read_centred(call: Call, x: Operand, zero_point: Operand) -> tuple[Expr, Exp
 
 
 def _zero_point(call: Call, zero_point: Operand, operand_dtype: DType) -> Expr:
-    dtype = dtype_of(call, zero_point)
-    dtype = INT32 if dtype is None else dtype
+    dtype = dtype_or(call, zero_point, INT32)
     if dtype not in (operand_dtype, INT32, FLOAT32):
         raise call.error(
             f"the operand is {operand_dtype}, but as its zero point {describe(zero_point)}.", DTypeError

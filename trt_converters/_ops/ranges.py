@@ -11,9 +11,9 @@ from .._errors import DTypeError
 from .._graph import casts, floats, ranges, shapes
 from .._graph.call import Call
 from .._graph.expr import Expr
-from .._graph.values import Operand, Result, describe, dtype_of, fit, read, write
+from .._graph.values import Operand, Result, describe, dtype_argument, dtype_of, fit, read, write
 from .._plugins import layers as kernel_layers
-from .arguments import as_lengths, dtype_argument, integer_argument, single
+from .arguments import as_lengths, integer_argument, single
 from .registry import Impl, check_dtype, converter, wants_kernel
 
 __all__ = ["arange", "linspace"]

@@ -24,8 +24,8 @@ from .._graph import floats, integers, shapes
 from .._graph.call import Call
 from .._graph.expr import Expr, broadcast_shapes, round_half_even
 from .._graph.quantized import from_float8, to_float8
-from .._graph.values import Operand, Result, common_dtype, dtype_of, read, write
-from .arguments import axis_argument, dtype_argument
+from .._graph.values import Operand, Result, common_dtype, dtype_argument, dtype_of, dtype_or, read, write
+from .arguments import axis_argument
 from .registry import Impl, converter, wants_kernel
 
 __all__ = ["dequantize", "quantize"]
@@ -98,8 +98,7 @@ def dequantize(
     source = common_dtype(call, q)
     wants_kernel(call, source, impl)
     factor = _scale(call, scale)
-    default = dtype_of(call, scale)
-    target = dtype_argument(call, dtype) if dtype is not None else FLOAT32 if default is None else default
+    target = dtype_argument(call, dtype) if dtype is not None else dtype_or(call, scale, FLOAT32)
     _require(call, target, LAYER_FLOATS, "the result")
     zero_point = 0 if zero_point is None else zero_point
     offset_dtype = common_dtype(call, zero_point)
@@ -133,8 +132,7 @@ def _require_zero(call: Call, zero_point: Expr) -> None:
 
 
 def _scale(call: Call, scale: Operand) -> Expr:
-    dtype = dtype_of(call, scale)
-    dtype = FLOAT32 if dtype is None else dtype
+    dtype = dtype_or(call, scale, FLOAT32)
     _require(call, dtype, LAYER_FLOATS, "the scale")
     return read(call, scale, dtype).to(FLOAT32)
 

@@ -13,9 +13,19 @@ from .._errors import DTypeError
 from .._graph import casts, tracing
 from .._graph.call import Call
 from .._graph.expr import Expr
-from .._graph.values import Operand, Result, Value, common_dtype, dtype_of, fit_array, read, write
+from .._graph.values import (
+    Operand,
+    Result,
+    Value,
+    common_dtype,
+    dtype_argument,
+    dtype_of,
+    fit_array,
+    read,
+    tensor_of,
+    write,
+)
 from .._log import listen
-from .arguments import dtype_argument
 from .elementwise import run_kernel
 from .registry import Impl, check_dtype, converter, wants_kernel
 
@@ -59,7 +69,7 @@ def mark_output(network: Network, value: Operand, name: str) -> ITensor:
     """Make a value an output under this name, and return the tensor that the engine will write."""
     call = Call(network, "mark_output")
     _check_edge_name(call, name)
-    tensor = value.tensor if isinstance(value, Value) else value
+    tensor = tensor_of(value)
     if isinstance(tensor, trt.ITensor) and not tracing.belongs_to(network, tensor):
         raise call.error(f'the tensor for "{name}" belongs to another network.')
     dtype = common_dtype(call, value)
