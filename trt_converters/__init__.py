@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from ._export.model import export as export
     from ._graph.values import Value as Value
     from ._network import create_network as create_network
+    from ._onnx.registry import onnx_converter as onnx_converter
     from ._onnx.rewrite import rewrite as rewrite
-    from ._onnx.rules import onnx_converter as onnx_converter
     from ._ops import *  # noqa: F403
     from ._plugins.custom import CustomKernel as CustomKernel
     from ._plugins.plugin import register_plugins as register_plugins
@@ -42,7 +42,7 @@ _HOMES = {
     "create_network": "._network",
     "evaluate": "._export.evaluation",
     "export": "._export.model",
-    "onnx_converter": "._onnx.rules",
+    "onnx_converter": "._onnx.registry",
     "register_plugins": "._plugins.plugin",
     "rewrite": "._onnx.rewrite",
 }

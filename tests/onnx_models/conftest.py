@@ -1,8 +1,8 @@
 import pytest
 
-from trt_converters._onnx import ops, rules  # noqa: F401  (the built-in rules must be in the copy)
+from trt_converters._onnx import registry, rules  # noqa: F401  (the built-in rules must be in the copy)
 
 
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
-    monkeypatch.setattr(rules, "RULES", {key: list(found) for key, found in rules.RULES.items()})
+    monkeypatch.setattr(registry, "RULES", {key: list(found) for key, found in registry.RULES.items()})

@@ -10,7 +10,7 @@ from onnx import helper
 import trt_converters as tc
 from tests.onnx_models.harness import assert_rewrites, from_text, one_node
 from trt_converters._backend import is_rtx, trt
-from trt_converters._onnx import rules
+from trt_converters._onnx import registry
 from trt_converters._onnx.check import check
 from trt_converters._onnx.parse import parse
 from trt_converters._onnx.rewrite import rewrite_with_report
@@ -220,7 +220,7 @@ def test_a_faulty_converter_is_named(function, message):
 
 
 def test_an_expansion_that_never_ends():
-    rules.onnx_expansion("Mine", "mine")(lambda graph, node, x: graph.again(x))
+    registry.onnx_expansion("Mine", "mine")(lambda graph, node, x: graph.again(x))
     with pytest.raises(tc.ModelError, match='Mine node "y" expands more than'):
         tc.rewrite(from_text("g (float[2] x) => (float[2] y) { y = mine.Mine(x) }", domains=MINE))
 

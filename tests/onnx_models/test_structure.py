@@ -18,8 +18,8 @@ from tests.onnx_models.harness import (
 from tests.ops.harness import assert_same
 from trt_converters._onnx.check import check
 from trt_converters._onnx.parse import parse
+from trt_converters._onnx.registry import onnx_expansion
 from trt_converters._onnx.rewrite import rewrite_with_report
-from trt_converters._onnx.rules import onnx_expansion
 
 f32, u8 = np.float32, np.uint8
 LOCAL = ', "local": 1'

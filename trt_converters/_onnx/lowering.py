@@ -19,8 +19,8 @@ from .nodes import Node
 from .opsets import NeedsOpset, flattens_first, upgrade
 from .placing import bind, keep
 from .probe import lacks_dtype
+from .registry import Rule, rules_for
 from .report import Finding, Report
-from .rules import Rule, rules_for
 from .scope import Scope
 from .structure import called_by
 from .tensors import MISSING, Tensor

@@ -9,7 +9,7 @@ from .._backend import MAX_RANK
 from .._dtypes import edge_of
 from .._errors import ModelError
 from .._plugins.draft import drafting
-from . import ops  # noqa: F401  (registers the rules)
+from . import rules  # noqa: F401  (registers the rules)
 from .emit import Body, Store
 from .graphs import define_input, retyped, visit_graph, write_graph
 from .layout import optimize_layout

@@ -14,7 +14,7 @@ from .._graph.values import Value, carrier_tensor, write
 from .._network import create_network
 from .emit import Body
 from .nodes import Node
-from .rules import Rule
+from .registry import Rule
 from .tensors import BYTES, MISSING, Tensor, constant_tensor, elem_type_of
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import FLOAT32, INT32, Array
-from ..._errors import ConversionError
-from ..expansion import Graph
-from ..nodes import Node
-from ..probe import refusal
-from ..rules import onnx_expansion
-from ..tensors import Tensor
-from ._common import constant_input, is_integer, rank_of, static_length
+from ...._dtypes import FLOAT32, INT32, Array
+from ...._errors import ConversionError
+from ...expansion import Graph
+from ...nodes import Node
+from ...probe import refusal
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import constant_input, is_integer, rank_of, static_length
 
 
 def _axes(node: Node) -> list[int]:

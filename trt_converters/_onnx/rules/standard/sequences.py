@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import ConversionError
-from ..expansion import Graph
-from ..nodes import Node
-from ..rules import onnx_expansion
-from ..tensors import Tensor
-from ._common import constant_input, static_length
+from ...._errors import ConversionError
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import constant_input, static_length
 
 _READERS = {"ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength"}
 

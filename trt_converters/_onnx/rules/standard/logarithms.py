@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..._dtypes import FLOAT16, FLOAT32
-from ..expansion import Graph
-from ..nodes import Node
-from ..rules import onnx_expansion
-from ..tensors import Tensor
+from ...._dtypes import FLOAT16, FLOAT32
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
 
 _NEAR_ZERO = 0.5  # the series below reach float32's precision up to here
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from ... import _ops as tc
-from ..._backend import Network
-from ..._errors import ConversionError
-from ..._ops.registry import Impl
-from ..nodes import Node
-from ._common import converter
+from .... import _ops as tc
+from ...._backend import Network
+from ...._errors import ConversionError
+from ...._ops.registry import Impl
+from ...nodes import Node
+from ..common import converter
 
 _BINARY = {"BitwiseAnd": tc.bitwise_and, "BitwiseOr": tc.bitwise_or, "BitwiseXor": tc.bitwise_xor}
 

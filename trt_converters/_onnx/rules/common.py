@@ -9,7 +9,7 @@ from ..expansion import Graph
 from ..inference import LONGEST_SHAPE
 from ..nodes import Node
 from ..probe import lacks_dtype, refusal
-from ..rules import Function, Predicate, register
+from ..registry import Function, Predicate, register
 from ..tensors import MISSING, Tensor
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import FLOAT32
-from ..expansion import Graph
-from ..nodes import Node
-from ..probe import refusal
-from ..rules import onnx_expansion
-from ..tensors import Tensor
-from ._common import either, iota, is_integer, rank_of, static_length
+from ...._dtypes import FLOAT32
+from ...expansion import Graph
+from ...nodes import Node
+from ...probe import refusal
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import either, iota, is_integer, rank_of, static_length
 
 _END = 2**31 - 1
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ... import _ops as tc
-from ..._backend import Network
-from ..._dtypes import FLOAT32
-from ..._ops.convolution import conv_integer
-from ..expansion import Graph
-from ..nodes import Node
-from ..rules import onnx_converter, onnx_expansion
-from ..tensors import Tensor
-from ._common import rank_of
+from .... import _ops as tc
+from ...._backend import Network
+from ...._dtypes import FLOAT32
+from ...._ops.convolution import conv_integer
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_converter, onnx_expansion
+from ...tensors import Tensor
+from ..common import rank_of
 
 MICROSOFT = "com.microsoft"
 _CONV_OPTIONS = ("auto_pad", "dilations", "group", "pads", "strides")

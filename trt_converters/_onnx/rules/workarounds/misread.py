@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import Array
-from ..expansion import Graph
-from ..nodes import Node
-from ..rules import onnx_expansion
-from ..tensors import Tensor
+from ...._dtypes import Array
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
 
 # Attributes that the parser passes over, of ops that have a function body to use in their place.
 _IGNORED = {

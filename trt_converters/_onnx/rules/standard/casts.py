@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from ... import _ops as tc
-from ..._backend import Network, is_rtx
-from ..._dtypes import ALL, FLOAT16, FLOAT32, INT8, INT32, INT64, UINT8
-from ..._errors import ConversionError
-from ..expansion import Graph
-from ..magnitudes import magnitude_of
-from ..nodes import Node
-from ..probe import lacks_dtype, refusal
-from ..rules import onnx_expansion
-from ..tensors import BYTES, MISSING, Magnitude, Tensor, dtype_of
-from ._common import converter, is_integer, is_refused
+from .... import _ops as tc
+from ...._backend import Network, is_rtx
+from ...._dtypes import ALL, FLOAT16, FLOAT32, INT8, INT32, INT64, UINT8
+from ...._errors import ConversionError
+from ...expansion import Graph
+from ...magnitudes import magnitude_of
+from ...nodes import Node
+from ...probe import lacks_dtype, refusal
+from ...registry import onnx_expansion
+from ...tensors import BYTES, MISSING, Magnitude, Tensor, dtype_of
+from ..common import converter, is_integer, is_refused
 
 _READ_BITS = {"BitCast", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Mod"}
 _FP8, _INT4 = TensorProto.FLOAT8E4M3FN, TensorProto.INT4

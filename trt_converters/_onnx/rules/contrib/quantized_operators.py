@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import FLOAT32, INT32
-from ..expansion import Graph
-from ..nodes import Node
-from ..rules import onnx_expansion
-from ..tensors import Tensor
-from ._common import rank_of
-from .quantized_products import MICROSOFT, requantize
+from ...._dtypes import FLOAT32, INT32
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import rank_of
+from ..standard.quantized_products import MICROSOFT, requantize
 
 _POOL_OPTIONS = ("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides")
 

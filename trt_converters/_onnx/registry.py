@@ -22,7 +22,7 @@ class Rule:
 
     @property
     def is_builtin(self) -> bool:
-        return getattr(self.function, "__module__", "").startswith(f"{__package__}.ops.")
+        return getattr(self.function, "__module__", "").startswith(f"{__package__}.rules.")
 
     def reason(self, node: Node) -> str | None:
         if self.when is None:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ..expansion import Graph
-from ..nodes import Node
-from ..rules import onnx_expansion
-from ..tensors import Tensor
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
 
 _LARGEST_WHOLE = 2**24  # elements
 _PART = 2**23

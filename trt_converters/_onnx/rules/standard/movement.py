@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ... import _ops as tc
-from ..._backend import Network
-from ..._dtypes import FLOAT32, INT64, carrier_of, reinterpret
-from ..._errors import ConversionError
-from ..expansion import Graph
-from ..nodes import Node
-from ..probe import lacks_dtype
-from ..rules import onnx_expansion
-from ..tensors import MISSING, Tensor, elem_type_of
-from ._common import constant_input, converter, either, iota, is_integer, is_refused, lacks_dtype_but_int8
+from .... import _ops as tc
+from ...._backend import Network
+from ...._dtypes import FLOAT32, INT64, carrier_of, reinterpret
+from ...._errors import ConversionError
+from ...expansion import Graph
+from ...nodes import Node
+from ...probe import lacks_dtype
+from ...registry import onnx_expansion
+from ...tensors import MISSING, Tensor, elem_type_of
+from ..common import constant_input, converter, either, iota, is_integer, is_refused, lacks_dtype_but_int8
 
 _ALSO_ON_INT8 = ["Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose"]
 _ALSO_ON_INT8 += ["Unsqueeze", "Shape", "Size"]

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import BOOL, FLOAT32, INT32, INT64, LAYER_FLOATS, UINT64, carrier_of, limits_of
-from ..._errors import ConversionError
-from ..expansion import Graph
-from ..nodes import Node
-from ..probe import lacks_dtype, refusal
-from ..rules import onnx_expansion
-from ..tensors import Tensor
-from ._common import constant_input, is_integer, is_refused, is_shape_arithmetic, rank_of, static_length
+from ...._dtypes import BOOL, FLOAT32, INT32, INT64, LAYER_FLOATS, UINT64, carrier_of, limits_of
+from ...._errors import ConversionError
+from ...expansion import Graph
+from ...nodes import Node
+from ...probe import lacks_dtype, refusal
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import constant_input, is_integer, is_refused, is_shape_arithmetic, rank_of, static_length
 
 
 def _on_missing_integers(node: Node) -> str | None:

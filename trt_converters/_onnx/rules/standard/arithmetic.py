@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ... import _ops as tc
-from ..._backend import Network
-from ..._dtypes import FLOAT32, INT64, UINT64, limits_of
-from ..._errors import ConversionError
-from ..._ops.registry import Impl
-from ..expansion import Graph
-from ..nodes import Node
-from ..probe import lacks_dtype, refusal
-from ..rules import onnx_expansion
-from ..tensors import Tensor
-from ._common import converter, either, is_integer, is_refused, is_shape_arithmetic, lacks_dtype_but_int8
+from .... import _ops as tc
+from ...._backend import Network
+from ...._dtypes import FLOAT32, INT64, UINT64, limits_of
+from ...._errors import ConversionError
+from ...._ops.registry import Impl
+from ...expansion import Graph
+from ...nodes import Node
+from ...probe import lacks_dtype, refusal
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import converter, either, is_integer, is_refused, is_shape_arithmetic, lacks_dtype_but_int8
 
 _WRAPPING = {"Add": tc.add, "Sub": tc.subtract, "Mul": tc.multiply, "Sum": tc.add}
 _ORDERING = {

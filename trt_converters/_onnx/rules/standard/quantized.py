@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ... import _ops as tc
-from ..._backend import Network
-from ..._dtypes import FLOAT8, FLOAT32, INT8, INT32, UINT8
-from ..._errors import ConversionError
-from ..expansion import Graph
-from ..nodes import Node
-from ..probe import refusal
-from ..rules import onnx_expansion
-from ..tensors import MISSING, Tensor
-from ._common import converter
+from .... import _ops as tc
+from ...._backend import Network
+from ...._dtypes import FLOAT8, FLOAT32, INT8, INT32, UINT8
+from ...._errors import ConversionError
+from ...expansion import Graph
+from ...nodes import Node
+from ...probe import refusal
+from ...registry import onnx_expansion
+from ...tensors import MISSING, Tensor
+from ..common import converter
 
 _SUB_BYTE = {"int2": INT8, "int4": INT8, "uint2": UINT8, "uint4": UINT8}
 

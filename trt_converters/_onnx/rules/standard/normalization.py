@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ..._dtypes import FLOAT32
-from ..expansion import Graph
-from ..nodes import Node
-from ..probe import refusal
-from ..rules import onnx_expansion
-from ..tensors import Tensor
-from ._common import rank_of
+from ...._dtypes import FLOAT32
+from ...expansion import Graph
+from ...nodes import Node
+from ...probe import refusal
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import rank_of
 
 
 @onnx_expansion(

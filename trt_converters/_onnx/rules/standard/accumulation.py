@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import FLOAT32, INT32, INT64, limits_of
-from ..._errors import ConversionError
-from ..expansion import Graph
-from ..nodes import Node
-from ..rules import onnx_expansion
-from ..tensors import Tensor
-from ._common import constant_input, is_integer, is_refused, rank_of, static_length
+from ...._dtypes import FLOAT32, INT32, INT64, limits_of
+from ...._errors import ConversionError
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import constant_input, is_integer, is_refused, rank_of, static_length
 
 _MAX_COMPARISONS = 2**28  # every place looks at every update
 

@@ -1,0 +1,1 @@
+"""Rules for onnxruntime's ops, of the domain com.microsoft."""

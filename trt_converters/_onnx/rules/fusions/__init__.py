@@ -1,0 +1,1 @@
+"""Rules that replace a pattern of several nodes."""

@@ -1,0 +1,1 @@
+"""Rules for nodes that a parser misreads or a builder fails on."""
