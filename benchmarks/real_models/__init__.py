@@ -1,0 +1,1 @@
+"""Real models through stock TensorRT and through trt-converters: `python -m benchmarks.real_models`."""

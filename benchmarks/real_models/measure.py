@@ -1,0 +1,102 @@
+"""One model through one route. Each runs in a child process, since TensorRT may abort or stall."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import trt_converters as tc
+from trt_converters._dtypes import Array
+from trt_converters._engine.build import fused_kernels
+from trt_converters._onnx.parse import parse
+
+from . import models  # noqa: F401
+from .catalog import MODELS, Case, Feeds
+
+Result = dict[str, Any]
+
+
+def run_onnxruntime(model: onnx.ModelProto, feeds: Feeds, optimise: bool = False) -> list[Array]:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def relative_gap(actual: Sequence[Array], expected: Sequence[Array]) -> float:
+    """The largest distance between two outputs, over the expected one's norm. Infinite if shapes differ."""
+    gaps = []
+    for got, wanted in zip(actual, expected, strict=True):
+        if got.shape != wanted.shape:
+            return float("inf")
+        wanted = wanted.astype(np.float64)
+        gaps.append(np.linalg.norm(got - wanted) / (np.linalg.norm(wanted) or 1))
+    return float(np.max(gaps))
+
+
+def _build(model: onnx.ModelProto, case: Case) -> Result:
+    started = time.process_time()
+    kernels = fused_kernels(parse(model), case.shapes, case.shape_inputs)
+    return {"kernels": len(kernels), "build_seconds": time.process_time() - started}
+
+
+def make(case: Case) -> Iterator[Result]:
+    yield {"tolerance": case.tolerance, "note": case.note}
+
+
+def stock(case: Case) -> Iterator[Result]:
+    yield _build(onnx.load(case.path), case)
+
+
+def ours(case: Case) -> Iterator[Result]:
+    model = onnx.load(case.path)
+    started = time.process_time()
+    rewritten = tc.rewrite(model)
+    yield {"rewrite_seconds": time.process_time() - started}
+    yield _build(rewritten, case)
+    if case.gap is not None:
+        yield {"gap": case.gap(model, rewritten)}
+        return
+    expected = run_onnxruntime(model, case.feeds)
+    yield {"gap": relative_gap(run_onnxruntime(rewritten, case.feeds), expected)}
+    yield {"own_gap": relative_gap(run_onnxruntime(model, case.feeds, optimise=True), expected)}
+
+
+STEPS = {step.__name__: step for step in (make, stock, ours)}
+
+
+def in_child(step: str, name: str, limit: float) -> Result:
+    """What a step found, with an "error" if it did not get to its end."""
+    with tempfile.NamedTemporaryFile("r") as log:
+        command = [sys.executable, "-m", __name__, step, name, log.name]
+        try:
+            child = subprocess.run(command, capture_output=True, text=True, timeout=limit)
+            last_words = child.stderr.strip().rpartition("\n")[2]
+            result = {"error": f"exit code {child.returncode}: {last_words}"} if child.returncode else {}
+        except subprocess.TimeoutExpired:
+            result = {"error": f"stopped after {limit:g} s"}
+        for line in log:
+            result |= json.loads(line)
+    return result
+
+
+def _child(step: str, name: str, log: str) -> None:
+    with Path(log).open("w", buffering=1) as file:
+        try:
+            for found in STEPS[step](MODELS[name]()):
+                print(json.dumps(found), file=file)
+        except Exception as error:
+            print(json.dumps({"error": f"{type(error).__name__}: {error}"}), file=file)
+
+
+if __name__ == "__main__":
+    _child(*sys.argv[1:])

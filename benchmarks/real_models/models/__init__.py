@@ -1,0 +1,7 @@
+"""The models. Importing this registers those of every module below."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
