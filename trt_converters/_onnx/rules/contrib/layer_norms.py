@@ -1,0 +1,53 @@
+"""onnxruntime's layer and RMS norms. As in its CPU kernels, 16-bit floats are computed in float32."""
+
+import numpy as np
+
+from ...._dtypes import FLOAT32
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import rank_of
+from ..norms import inverse_rms, layer_norm, widen
+from .common import MICROSOFT, add, is_read
+
+FUSED_EPSILON = 1e-12  # the default of every op that fuses a sum with a layer norm
+
+
+@onnx_expansion("SkipLayerNormalization", MICROSOFT)
+def skip_layer_norm(
+    graph: Graph, node: Node, x: Tensor, skip: Tensor, gain: Tensor, shift: Tensor | None, bias: Tensor | None
+) -> tuple[Tensor | None, ...]:
+    epsilon = node.attributes.get("epsilon", FUSED_EPSILON)
+    total = add(graph, widen(graph, x), skip, bias)
+    y = layer_norm(graph, total, gain, shift, epsilon)
+    mean = inverse = None
+    if is_read(node, 1) or is_read(node, 2):
+        mean = graph.ReduceMean(total, axes=[-1])
+        inverse = inverse_rms(graph, graph.Sub(total, mean), [-1], epsilon)
+        mean, inverse = graph.cast(mean, FLOAT32), graph.cast(inverse, FLOAT32)
+    return graph.cast(y, x.dtype), mean, inverse, graph.cast(total, x.dtype) if is_read(node, 3) else None
+
+
+@onnx_expansion("SkipSimplifiedLayerNormalization", MICROSOFT)
+def skip_rms_norm(
+    graph: Graph, node: Node, x: Tensor, skip: Tensor, gain: Tensor, bias: Tensor | None
+) -> tuple[Tensor | None, ...]:
+    total = add(graph, widen(graph, x), skip, bias)
+    inverse = inverse_rms(graph, total, [-1], node.attributes.get("epsilon", FUSED_EPSILON))
+    y = graph.Mul(graph.Mul(total, inverse), graph.cast(gain, total.dtype))
+    return (
+        graph.cast(y, x.dtype),
+        graph.Expand(np.float32(0), graph.Shape(inverse)) if is_read(node, 1) else None,  # nothing is centred
+        graph.cast(inverse, FLOAT32) if is_read(node, 2) else None,
+        graph.cast(total, x.dtype) if is_read(node, 3) else None,
+    )
+
+
+@onnx_expansion("SimplifiedLayerNormalization")
+def simplified_layer_norm(graph: Graph, node: Node, x: Tensor, gain: Tensor) -> tuple[Tensor | None, ...]:
+    wide, axis = widen(graph, x), node.attributes.get("axis", -1)
+    axes = range(axis if axis < 0 else axis - rank_of(x), 0)
+    inverse = inverse_rms(graph, wide, axes, node.attributes.get("epsilon", 1e-5))
+    y = graph.Mul(graph.Mul(wide, inverse), graph.cast(gain, wide.dtype))
+    return graph.cast(y, gain.dtype), inverse if is_read(node, 1) else None

@@ -1,0 +1,45 @@
+"""Matrix products with the transposes, scales and activations that onnxruntime fuses into them."""
+
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import rank_of
+from .activations import activate
+from .common import MICROSOFT, add
+
+
+def _operand(graph: Graph, node: Node, x: Tensor, side: str) -> Tensor:
+    moves_batch, transposes = (node.attributes.get(f"{name}{side}") for name in ("transBatch", "trans"))
+    if not (moves_batch or transposes) or rank_of(x) < 2:  # a vector is its own transpose
+        return x
+    *batch, rows, columns = range(rank_of(x))
+    if moves_batch:  # the rows come first, before the batch axes
+        rows, *batch = *batch, rows
+    return graph.Transpose(x, perm=[*batch, columns, rows] if transposes else [*batch, rows, columns])
+
+
+def _activated(graph: Graph, node: Node, y: Tensor) -> Tensor:
+    name = node.attributes.get("activation")
+    if name == "Softmax":
+        return graph.Softmax(y, axis=node.attributes.get("activation_axis", -1))
+    keys = (f"activation_{parameter}" for parameter in ("alpha", "beta", "gamma"))
+    return activate(graph, y, name, [node.attributes[key] for key in keys if key in node.attributes])
+
+
+@onnx_expansion(["FusedMatMul", "TransposeMatMul", "FusedMatMulActivation"], MICROSOFT)
+def fused_matmul(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    y = graph.MatMul(_operand(graph, node, a, "A"), _operand(graph, node, b, "B"))
+    alpha = node.attributes.get("alpha", 1)
+    return _activated(graph, node, y if alpha == 1 else graph.Mul(y, alpha))
+
+
+@onnx_expansion("FusedGemm", MICROSOFT)
+def fused_gemm(graph: Graph, node: Node, a: Tensor, b: Tensor, c: Tensor | None) -> Tensor:
+    options = {name: node.attributes.get(name) for name in ("alpha", "beta", "transA", "transB")}
+    return _activated(graph, node, graph.Gemm(a, b, c, **options))
+
+
+@onnx_expansion("GemmFastGelu", MICROSOFT)
+def gemm_fast_gelu(graph: Graph, node: Node, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    return graph.Gelu(add(graph, graph.MatMul(x, weights), bias), approximate="tanh")

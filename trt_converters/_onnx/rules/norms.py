@@ -1,0 +1,32 @@
+"""The formulas of normalisations, for the rules of fused ops and of spelled-out ones alike."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._dtypes import FLOAT32
+from ..expansion import Graph
+from ..tensors import Tensor
+
+
+def widen(graph: Graph, x: Tensor) -> Tensor:
+    """float16 and bfloat16 as float32; the wider floats as they are."""
+    return graph.cast(x, FLOAT32) if x.dtype.itemsize < 4 else x
+
+
+def inverse_rms(graph: Graph, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    mean_square = graph.ReduceMean(graph.Mul(x, x), axes=list(axes))
+    return graph.Reciprocal(graph.Sqrt(graph.Add(mean_square, epsilon)))
+
+
+def layer_norm(graph: Graph, x: Tensor, gain: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
+    """Over the last axis. TensorRT's own layer keeps its statistics in float32."""
+    gain, bias = graph.cast(gain, x.dtype), bias and graph.cast(bias, x.dtype)
+    return graph.LayerNormalization(x, gain, bias, axis=-1, epsilon=epsilon)
+
+
+def group_norm(graph: Graph, x: Tensor, groups: int, epsilon: float) -> Tensor:
+    """Of a channels-first tensor, with no gain or bias."""
+    gain, bias = np.ones(groups, x.dtype), np.zeros(groups, x.dtype)
+    y = graph.InstanceNormalization(graph.Reshape(x, [0, groups, -1]), gain, bias, epsilon=epsilon)
+    return graph.Reshape(y, graph.Shape(x))
