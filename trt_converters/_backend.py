@@ -2,10 +2,13 @@
 
 import functools
 import importlib
+import importlib.util
+import os
 import sys
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from ._driver import missing_gpu, outdated_driver
 from ._errors import UnavailableError
 
 # TensorRT ships no type stubs.
@@ -14,29 +17,92 @@ ILayer: TypeAlias = Any
 Network: TypeAlias = Any
 
 MAX_RANK = 8
-_MODULES = ("tensorrt", "tensorrt_rtx")
+VARIABLE = "TRT_CONVERTERS_BACKEND"
+BACKENDS = ("tensorrt", "tensorrt-rtx")
+_STANDARD, _RTX = _MODULES = ("tensorrt", "tensorrt_rtx")
+
+
+def select_backend(name: str) -> None:
+    """Use one of BACKENDS, here and in child processes. Raises UnavailableError if the other is loaded."""
+    _refuse_other_than(_module_of(name))
+    os.environ[VARIABLE] = name
 
 
 @functools.cache
 def load_tensorrt() -> ModuleType:
-    """The two cannot share a process, so one that is already imported wins."""
-    for name in _MODULES:
-        if sys.modules.get(name) is not None:
-            return sys.modules[name]
     failures = []
-    for name in _MODULES:
+    candidates = _candidates()
+    for name in candidates:
         try:
             return importlib.import_module(name)
         except (ImportError, OSError) as error:
             failures.append(f"{name}: {error}")
-    raise UnavailableError(
-        f"No TensorRT could be imported ({'; '.join(failures)}). "
-        "Install one with `pip install tensorrt-rtx` or `pip install tensorrt`."
-    )
+    commands = " or ".join(f"`pip install {name.replace('_', '-')}`" for name in sorted(candidates)[::-1])
+    raise UnavailableError(f"No TensorRT could be imported ({'; '.join(failures)}). Run {commands}.")
 
 
 def is_rtx() -> bool:
-    return load_tensorrt().__name__ == "tensorrt_rtx"
+    return load_tensorrt().__name__ == _RTX
+
+
+def why_backend() -> str:
+    """Why standard TensorRT is installed and not in use, or the other way round. Empty with only one."""
+    if chosen := os.environ.get(VARIABLE):
+        return f"chosen by {VARIABLE}={chosen}"
+    if is_rtx() and _is_installed(_STANDARD):
+        return f"standard TensorRT is installed too, but {gpu_problem(_STANDARD) or 'it was not loaded'}"
+    return ""
+
+
+def gpu_problem(module: str) -> str | None:
+    """Why one of the two cannot use a GPU. Standard TensorRT then cannot even make a network."""
+    if problem := missing_gpu():
+        return problem
+    major = _cuda_major(module)
+    return outdated_driver(module.replace("_", "-"), major) if major else None
+
+
+def _candidates() -> tuple[str, ...]:
+    if chosen := os.environ.get(VARIABLE):
+        module = _module_of(chosen)
+        _refuse_other_than(module)
+        return (module,)
+    if imported := _imported():  # the caller's networks come from it
+        return imported[:1]
+    if _is_installed(_STANDARD) and _is_installed(_RTX) and gpu_problem(_STANDARD):
+        return _RTX, _STANDARD
+    return _MODULES
+
+
+def _module_of(backend: str) -> str:
+    module = backend.lower().replace("-", "_")
+    if module not in _MODULES:
+        raise UnavailableError(f"{VARIABLE} must be {' or '.join(BACKENDS)}, not {backend!r}.")
+    return module
+
+
+def _imported() -> tuple[str, ...]:
+    return tuple(name for name in _MODULES if sys.modules.get(name) is not None)
+
+
+def _refuse_other_than(module: str) -> None:
+    if (imported := _imported()) and module not in imported:
+        raise UnavailableError(
+            f"{module} was asked for, but {imported[0]} is already imported, and a process can use only one."
+        )
+
+
+def _is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def _cuda_major(module: str) -> int | None:
+    """The CUDA that its wheels were built for. One that came with the system does not say."""
+    from importlib.metadata import distributions  # slow to import, and needed only with a GPU
+
+    return next(
+        (major for major in (13, 12) if any(distributions(name=f"{module}_cu{major}_bindings"))), None
+    )
 
 
 class _LazyTensorRT:

@@ -1,10 +1,25 @@
 """Making a network."""
 
-from ._backend import Network, trt
+from ._backend import VARIABLE, Network, gpu_problem, is_rtx, trt
+from ._errors import UnavailableError
 from ._log import shared_logger
 
 
 def create_network() -> Network:
     """Return an empty, strongly typed INetworkDefinition. Its builder is `network.builder`."""
-    builder = trt.Builder(shared_logger())
+    try:
+        builder = trt.Builder(shared_logger())
+    except TypeError as error:  # pybind11's word for a null pointer
+        raise UnavailableError(_why_no_builder()) from error
     return builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+
+
+def _why_no_builder() -> str:
+    in_the_log = "the logger trt_converters.tensorrt has its reason"
+    if is_rtx():
+        return f"TensorRT-RTX cannot make a builder: {in_the_log}."
+    return (
+        f"Standard TensorRT cannot make a builder: {gpu_problem('tensorrt') or in_the_log}. "
+        "TensorRT-RTX needs no GPU for that: `pip install tensorrt-rtx`, do not import tensorrt, "
+        f"and set {VARIABLE}=tensorrt-rtx."
+    )

@@ -10,6 +10,7 @@ import numpy as np
 
 from trt_converters._cuda import arrays, device, emulator
 from trt_converters._cuda.device import call
+from trt_converters._driver import failure
 from trt_converters._dtypes import Array, DType
 
 from .tasks import Options, Row, Skip
@@ -128,7 +129,7 @@ class _Allocation:
         if status.name == "CUDA_ERROR_OUT_OF_MEMORY":
             raise Skip(f"the GPU has no room for another {nbytes / 2**20:.0f} MB")
         if status:
-            raise device.failure("cuMemAlloc", status)
+            raise failure("cuMemAlloc", status)
         self.address = int(address)
 
     def __del__(self) -> None:

@@ -151,6 +151,10 @@ class Driver:
     def cuDeviceGet(self, out, ordinal):
         put(out, low(ordinal), ctypes.c_int)
 
+    def cuDeviceGetName(self, out, size, device):
+        name = f"Stand-in {low(device)}".encode() + b"\0"
+        ctypes.memmove(out, name, len(name))
+
     def cuDeviceGetAttribute(self, out, attribute, device):
         put(out, DEVICES[low(device)].get(low(attribute), 1024), ctypes.c_int)
 

@@ -10,6 +10,7 @@ import trt_converters as tc
 from examples.custom_kernel import unpack_raw12
 from tests.cuda.harness import assert_same_bits, capture, extremes, new_stream, ordinary, random_bits
 from trt_converters._backend import is_rtx, load_tensorrt, trt
+from trt_converters._bindings import field_bytes
 from trt_converters._cuda import device, nvrtc
 from trt_converters._dtypes import (
     BOOL,
@@ -142,7 +143,8 @@ def build(kind, inputs, outputs, monkeypatch):
     layer.configure_plugin(tensors[: len(inputs)], tensors[len(inputs) :])
     workspace = layer.get_workspace_size(tensors[: len(inputs)], tensors[len(inputs) :])
     return [
-        (field.name, field.data.copy(), field.type) for field in layer.get_fields_to_serialize()
+        (field.name, np.frombuffer(field_bytes(field), np.uint8), field.type)
+        for field in layer.get_fields_to_serialize()
     ], workspace
 
 

@@ -1,4 +1,4 @@
-"""The CUDA driver: whether there is a GPU, and each GPU's primary context."""
+"""Each GPU's primary context, and whether pycuda can use it."""
 
 import contextlib
 import functools
@@ -7,26 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from .._errors import ConversionError, ExecutionError, UnavailableError
-
-
-@functools.cache
-def driver() -> Any:
-    return importlib.import_module("cuda.bindings.driver")
-
-
-@functools.cache
-def driver_problem() -> str | None:
-    """Why the CUDA driver offers no GPU, or None if it does."""
-    try:
-        (status,) = driver().cuInit(0)
-    except ImportError as error:
-        return f"cuda-bindings cannot be imported ({error}); run `pip install cuda-bindings`"
-    except (RuntimeError, OSError):
-        return "no NVIDIA driver is installed (libcuda cannot be loaded)"
-    if status:
-        return f"the NVIDIA driver offers no GPU (cuInit returned {status.name})"
-    return None
+from .._driver import call, driver, driver_problem
+from .._errors import ConversionError, UnavailableError
 
 
 @functools.cache
@@ -49,18 +31,6 @@ def pycuda() -> Any:
     module = importlib.import_module("pycuda.driver")
     module.init()
     return module
-
-
-def failure(name: str, status: Any) -> ExecutionError:
-    return ExecutionError(f"{name} failed with {status.name}.")
-
-
-def call(name: str, *arguments: Any) -> Any:
-    """Call the driver, and return its result if it has one."""
-    status, *results = getattr(driver(), name)(*arguments)
-    if status:
-        raise failure(name, status)
-    return results[0] if results else None
 
 
 class Device:

@@ -10,9 +10,10 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from .._driver import call, driver, failure
 from .._errors import ExecutionError
 from . import nvrtc
-from .device import Device, call, driver, failure, pycuda
+from .device import Device, pycuda
 from .program import Plan, Program
 
 # Takes a plan's slots and a stream. It compiles nothing and waits for nothing.

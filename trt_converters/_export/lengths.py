@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from .._backend import ITensor
+from .._bindings import read_weights
 from .._dtypes import INT32, INT64
 from .._errors import EvaluationError
-from .reading import dtype_of, inputs_of, read_weights, shape_of
+from .reading import dtype_of, inputs_of, shape_of
 from .writer import Form, Writer
 
 _MAX_DEPTH = 32

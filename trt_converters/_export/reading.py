@@ -1,17 +1,11 @@
-"""Reading layers, tensors and weights back from TensorRT's bindings."""
+"""Reading layers and tensors back from TensorRT's bindings."""
 
-import ctypes
-import math
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-
 from .._backend import ILayer, ITensor, trt
-from .._dtypes import Array, DType, from_trt
+from .._bindings import stored_dtype
+from .._dtypes import DType
 from .._errors import EvaluationError
-
-INT4: DType = np.dtype(ml_dtypes.int4)
 
 # The classes whose name does not follow from the layer type's.
 _CLASS_NAMES = {
@@ -62,38 +56,8 @@ def shape_of(tensor: ITensor) -> tuple[int, ...]:
 
 
 def dtype_of(tensor: ITensor) -> DType:
-    return _dtype(tensor.dtype)
+    return stored_dtype(tensor.dtype)
 
 
 def axes_of(mask: int) -> list[int]:
     return [axis for axis in range(mask.bit_length()) if mask >> axis & 1]
-
-
-def _dtype(data_type: Any) -> DType:
-    return INT4 if data_type.name == "INT4" else from_trt(data_type)
-
-
-class _Weights(ctypes.Structure):
-    _fields_ = (("type", ctypes.c_int32), ("values", ctypes.c_void_p), ("count", ctypes.c_int64))
-
-
-def read_weights(weights: Any) -> Array:
-    """A flat view of the weights, valid while their network lives."""
-    if isinstance(weights, np.ndarray):
-        return weights
-    dtype = _dtype(weights.dtype)
-    if weights.size == 0:
-        return np.empty(0, dtype)
-    # The bindings give no access to types that numpy lacks (bfloat16, fp8, int4). A pybind11 object
-    # starts with a pointer to its C++ value, here the public struct nvinfer1::Weights.
-    struct = None
-    if type(type(weights)).__name__ == "pybind11_type":
-        address = ctypes.c_void_p.from_address(id(weights) + object.__basicsize__).value
-        struct = _Weights.from_address(address) if address else None
-    if struct is None or (struct.type, struct.count) != (int(weights.dtype), weights.size):
-        raise EvaluationError(f"these TensorRT bindings do not expose {dtype.name} weights")
-    size = math.ceil(weights.size / 2) if dtype == INT4 else weights.size * dtype.itemsize
-    data = np.frombuffer((ctypes.c_uint8 * size).from_address(struct.values), np.uint8)
-    if dtype == INT4:
-        data = np.stack([data & 0xF, data >> 4], axis=1).ravel()[: weights.size]
-    return data.view(dtype)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import is_rtx, trt
+from .._bindings import field_bytes
 from .._cuda import device, launcher
 from .._cuda.program import Plan, Shape
 from .._dtypes import to_trt
@@ -161,7 +162,7 @@ def creator() -> Any:
         def create_plugin(self, name: str, fields: Any, phase: Any) -> Any:
             for field in fields:
                 if field.name == describe.FIELD:  # the ONNX parser ends a string with a zero
-                    return plugin_class()(describe.decode(field.data.tobytes().rstrip(b"\0")))
+                    return plugin_class()(describe.decode(field_bytes(field).rstrip(b"\0")))
             raise ModelError(f'The kernel layer "{name}" has no "{describe.FIELD}" field.')
 
     return Creator()

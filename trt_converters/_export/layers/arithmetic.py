@@ -1,10 +1,11 @@
 """Constants, casts, elementwise maths, reductions and matrix products."""
 
 from ..._backend import ILayer
+from ..._bindings import read_weights
 from ..._dtypes import INT64, DType
 from ..._errors import EvaluationError
 from ..lengths import constants_of, count_to, values_of, vector
-from ..reading import axes_of, dtype_of, optional_input, read_weights, shape_of
+from ..reading import axes_of, dtype_of, optional_input, shape_of
 from ..writer import Form, Writer
 from .registry import writes
 

@@ -1,10 +1,11 @@
 """Activations, normalisation, softmax and top-k."""
 
 from ..._backend import ILayer
+from ..._bindings import read_weights
 from ..._dtypes import FLOAT32
 from ..._errors import EvaluationError
 from ..lengths import values_of, vector
-from ..reading import axes_of, dtype_of, read_weights, shape_of
+from ..reading import axes_of, dtype_of, shape_of
 from ..writer import Writer
 from .arithmetic import reduce
 from .registry import writes

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..._backend import ILayer
+from ..._bindings import INT4
 from ..._dtypes import BFLOAT16, FLOAT8, FLOAT32, DType
 from ..._errors import EvaluationError
-from ..reading import INT4, dtype_of, shape_of
+from ..reading import dtype_of, shape_of
 from ..writer import Form, Writer
 from .registry import writes
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._backend import ILayer
+from ..._bindings import read_weights
 from ..._dtypes import FLOAT32, INT64
 from ..._errors import EvaluationError
 from ..lengths import values_of, vector
-from ..reading import dtype_of, read_weights, shape_of
+from ..reading import dtype_of, shape_of
 from ..writer import Writer
 from .registry import writes
 

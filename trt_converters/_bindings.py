@@ -1,0 +1,79 @@
+"""Reading the memory behind TensorRT's `Weights` and `PluginField`, which the bindings get wrong or hide.
+
+TensorRT 10.8 to 10.15 were built with a pybind11 that takes every item size of NumPy 2 to be 0. The arrays
+that they return repeat their first element.
+"""
+
+import ctypes
+import math
+from typing import Any, TypeVar
+
+import ml_dtypes
+import numpy as np
+
+from ._dtypes import Array, DType, from_trt
+from ._errors import UnavailableError
+
+INT4: DType = np.dtype(ml_dtypes.int4)
+
+_Struct = TypeVar("_Struct", bound=ctypes.Structure)
+
+
+class _Weights(ctypes.Structure):
+    """nvinfer1::Weights, of NvInferRuntime.h."""
+
+    _fields_ = (("type", ctypes.c_int32), ("data", ctypes.c_void_p), ("count", ctypes.c_int64))
+
+
+class _PluginField(ctypes.Structure):
+    """nvinfer1::PluginField, of NvInferPluginBase.h."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("data", ctypes.c_void_p),
+        ("type", ctypes.c_int32),
+        ("count", ctypes.c_int32),
+    )
+
+
+def stored_dtype(data_type: Any) -> DType:
+    """Like `from_trt`, with int4, which only weights and quantised tensors have."""
+    return INT4 if data_type.name == "INT4" else from_trt(data_type)
+
+
+def read_weights(weights: Any) -> Array:
+    """A flat view of what a layer gives as its weights, valid while its network lives."""
+    if isinstance(weights, np.ndarray):  # its address is right, whatever its stride
+        return np.lib.stride_tricks.as_strided(weights, (weights.size,), (weights.itemsize,))
+    # For the types that numpy lacks (bfloat16, fp8, int4), the bindings return the Weights themselves.
+    dtype = stored_dtype(weights.dtype)
+    size = math.ceil(weights.size / 2) if dtype == INT4 else weights.size * dtype.itemsize
+    data = _memory(_unwrap(weights, _Weights, weights.dtype).data, size)
+    if dtype == INT4:
+        data = np.stack([data & 0xF, data >> 4], axis=1).ravel()[: weights.size]
+    return data.view(dtype)
+
+
+def field_bytes(field: Any) -> bytes:
+    """The content of a PluginField of type CHAR, INT8 or UNKNOWN. `field.data` may be a spoilt copy."""
+    if field.type.name not in ("CHAR", "INT8", "UNKNOWN"):
+        return b""
+    return _memory(_unwrap(field, _PluginField, field.type).data, field.size).tobytes()
+
+
+def _unwrap(wrapper: Any, layout: type[_Struct], kind: Any) -> _Struct:
+    """A pybind11 object starts with a pointer to its C++ value."""
+    if type(type(wrapper)).__name__ == "pybind11_type":
+        address = ctypes.c_void_p.from_address(id(wrapper) + object.__basicsize__).value
+        struct = layout.from_address(address) if address else None
+        if struct is not None and (struct.type, struct.count) == (int(kind), wrapper.size):
+            return struct
+    raise UnavailableError(
+        f"These TensorRT bindings do not expose a {type(wrapper).__name__} of {kind.name}."
+    )
+
+
+def _memory(address: int, size: int) -> Array:
+    if size == 0:
+        return np.empty(0, np.uint8)
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
