@@ -16,6 +16,7 @@ PROMISED = """
     BuildError ConversionError CustomKernel DTypeError Error EvaluationError ExecutionError ModelError Runner
     UnavailableError Value add_input build_engine build_onnx constant create_network evaluate export kernels
     mark_output onnx_converter reference register_plugins rewrite
+    Profile
 """
 PROMISED_OPS = """
     abs add arange bitwise_and bitwise_not bitwise_or bitwise_xor cast clip count_leading_zeros dequantize

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from . import reference as reference
     from ._engine.build import build_engine as build_engine
     from ._engine.from_onnx import build_onnx as build_onnx
+    from ._engine.profiles import Profile as Profile
     from ._engine.runner import Runner as Runner
     from ._errors import *  # noqa: F403
     from ._export.evaluation import evaluate as evaluate
@@ -35,6 +36,7 @@ __version__ = "0.1.0"
 _SUBMODULES = ("kernels", "reference")
 _HOMES = {
     "CustomKernel": "._plugins.custom",
+    "Profile": "._engine.profiles",
     "Runner": "._engine.runner",
     "Value": "._graph.values",
     "build_engine": "._engine.build",

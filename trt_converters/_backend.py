@@ -15,6 +15,7 @@ from ._errors import UnavailableError
 ITensor: TypeAlias = Any
 ILayer: TypeAlias = Any
 Network: TypeAlias = Any
+BuilderConfig: TypeAlias = Any
 
 MAX_RANK = 8
 VARIABLE = "TRT_CONVERTERS_BACKEND"

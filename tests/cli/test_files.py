@@ -82,6 +82,8 @@ def test_bad_graphs(cli, command, body, message):
         ("--shape x=1x4 --converters absent.py", "absent.py failed"),
         ("--shape x=1x4 -o nowhere/out", "folder does not exist"),
         ("--shape x=1x4 -o .", "is a folder"),
+        ("--shape x=1x4 -o new/", "new/: it is a folder"),
+        ("--shape x=1x4 --gpu sm_12", "cannot build for the GPU"),
         ("--shape x=1x4 -o model.onnx", "would overwrite the model"),
     ],
 )

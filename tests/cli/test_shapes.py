@@ -3,7 +3,8 @@ import shlex
 import pytest
 
 from trt_converters._cli.arguments import make_parser
-from trt_converters._cli.shapes import read_shape_options
+from trt_converters._cli.shapes import read_profiles, read_shape_options
+from trt_converters._engine.profiles import Input
 from trt_converters._errors import BuildError
 
 DECLARED = {
@@ -77,3 +78,56 @@ def test_values_of_shape_inputs():
 def test_bad_shapes(line, message):
     with pytest.raises(BuildError, match=message):
         read(line)
+
+
+@pytest.mark.parametrize("line", ["--input-shapes x:[2,4] m", "--input-shapes 0:[1,2] x:[2,4] m"])
+def test_polygraphys_shapes_leave_the_model(line):
+    arguments = make_parser().parse_args(["build", *line.split(), "-o", "e"])
+    assert (str(arguments.model), arguments.shape[-1]) == ("m", "x:[2,4]")
+
+
+DECODER = {
+    "ids": Input((-1, -1), ("batch", "new")),
+    "mask": Input((-1, -1), ("batch", "past + new")),
+    "key": Input((-1, 3, -1, 8), ("batch", "", "past", "")),
+    "other": Input((-1,), ("",)),
+}
+
+
+def profiles(line):
+    arguments = make_parser().parse_args(["build", "m", "-o", "e", *shlex.split(line)])
+    return [x.shapes for x in read_profiles(arguments, DECODER, complete=True)]
+
+
+def test_dims_and_profiles():
+    prompt, step = profiles(
+        "--dim batch=1,1,4 --dim new=1 --shape other=5 --profile prompt --dim new=1,64,256,past=0 "
+        "--profile step --dim past=1,128,1024 --shape other=7"
+    )
+    assert prompt["mask"] == prompt["ids"] == ((1, 1), (1, 64), (4, 256))
+    assert prompt["key"] == ((1, 3, 0, 8), (1, 3, 0, 8), (4, 3, 0, 8))
+    assert step["mask"] == ((1, 2), (1, 129), (4, 1025))
+    assert (prompt["other"].opt, step["other"].opt) == ((5,), (7,))
+
+
+def test_a_shape_overrides_dims_and_a_star_does_not():
+    (shapes,) = profiles("--dim batch=2,new=3,past=4 --shape mask=2x9 --shape '*=6'")
+    assert [shapes[name].max for name in DECODER] == [(2, 3), (2, 9), (2, 3, 4, 8), (6,)]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--dim batch=1", r'(?s)"ids" has.*: --dim new=MIN,OPT,MAX --dim past=MIN,OPT,MAX,.*--shape other='),
+        ("--dim bacth=1", 'no dynamic axis named "bacth".*Did you mean "batch"'),
+        ("--dim batch=1,2", "one length or"),
+        ("--dim batch=3,2,1", "min <= opt <= max"),
+        ("--dim batch=1x2", "cannot read"),
+        ("--dim batch=1 --dim batch=2", "twice"),
+        ("--dim batch=2,new=3,past=4 --shape ids=5x3,other=1", 'share the axis "batch"'),
+        ("--shape other=1 --dim batch=1,new=1 --profile a --dim past=1 --profile b", "In profile 1: "),
+    ],
+)
+def test_bad_dims(line, message):
+    with pytest.raises(BuildError, match=message):
+        profiles(line)

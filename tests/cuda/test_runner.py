@@ -159,6 +159,17 @@ def test_shapes_that_grow_shrink_and_are_empty(imitated, tmp_path):
         engine.run(feeds_of([1]))
 
 
+def test_the_choice_of_profile(imitated, monkeypatch):
+    monkeypatch.setitem(globals(), "PROFILES", [(0, 256), (1, 1)])
+    with tc.Runner(b"engine") as engine:
+        for length, wanted, chosen in [(1, None, 1), (40, None, 0), (1, 0, 0)]:
+            engine.run(feeds_of(range(length)), profile=wanted)
+            assert engine._context.active_optimization_profile == chosen
+        for wanted, message in [(1, "do not fit profile 1"), (2, "there is no 2")]:
+            with pytest.raises(tc.EvaluationError, match=message):
+                engine.run(feeds_of([1, 2]), profile=wanted)
+
+
 def test_memory_is_reused_and_freed(imitated, driver):
     gc.collect()
     before = set(driver.memory)

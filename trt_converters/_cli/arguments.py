@@ -1,9 +1,13 @@
 """The commands and their options."""
 
 import argparse
+import re
 from pathlib import Path
 
 from .. import __version__
+from .shape_flags import ShapeAwareParser, add_shape_flags
+
+_BYTES_PER_UNIT = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -12,7 +16,9 @@ def make_parser() -> argparse.ArgumentParser:
         description="Makes TensorRT run the ops, dtypes and quantised ONNX models that it refuses.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(
+        title="commands", metavar="COMMAND", required=True, parser_class=ShapeAwareParser
+    )
 
     def command(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -34,13 +40,14 @@ def make_parser() -> argparse.ArgumentParser:
             help="run this file first, for the converters that it registers",
         )
     for writer, output in ((build, "OUT.engine"), (rewrite, "OUT.onnx")):
-        writer.add_argument("-o", "--output", type=Path, required=True, metavar=output)
+        writer.add_argument("-o", "--output", required=True, metavar=output)
         writer.add_argument("--no-layout", dest="layout", action="store_false", help="leave transposes alone")
         writer.add_argument(
             "--kernels", action="store_true", help="use CUDA plugins (standard TensorRT only)"
         )
-        _add_shapes(writer)
+        add_shape_flags(writer)
         _add_verification(writer)
+    _add_builder_options(build)
 
     kernels = command("compile-kernels", "kernels:compile_all", "compile the CUDA kernels into the cache")
     kernels.add_argument("--arch", metavar="sm_90", help="default: that of this machine's GPU")
@@ -52,40 +59,29 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_shapes(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "shapes", "A shape is 8x128 or [8,128]. The name * is every other input."
-    )
-    for flags, metavar, summary in (
-        (("--shape", "--shapes"), "NAME=MIN,OPT,MAX", "the range of a dynamic input, or one shape"),
-        (("--shape-input",), "NAME=MIN,OPT,MAX", "the range of the values of an input that sets a shape"),
-    ):
-        group.add_argument(*flags, action="append", default=[], metavar=metavar, help=summary)
+def _add_builder_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the builder")
     group.add_argument(
-        "--input-shapes",
-        dest="shape",
-        action="extend",
-        nargs="+",
-        metavar="NAME:[..]",
-        help="as in Polygraphy",
+        "--gpu",
+        dest="gpus",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="what the engine must run on: current, ampere+, or with TensorRT-RTX a list like sm_86,sm_89",
     )
-    for bound in ("min", "opt", "max"):
-        group.add_argument(
-            f"--{bound}Shapes",
-            dest=bound,
-            action="append",
-            default=[],
-            metavar="NAME:SHAPE",
-            help="as in trtexec",
-        )
-        group.add_argument(
-            f"--trt-{bound}-shapes",
-            dest=bound,
-            action="extend",
-            nargs="+",
-            metavar="NAME:[..]",
-            help="as in Polygraphy",
-        )
+    group.add_argument(
+        "--workspace",
+        type=_size,
+        metavar="SIZE",
+        help="a layer's most scratch memory: 512M, 2G; plain is MiB",
+    )
+    group.add_argument(
+        "--optimization-level", type=int, choices=range(6), metavar="0..5", help="0 builds soonest; default 3"
+    )
+    group.add_argument("--no-tf32", dest="tf32", action="store_false", help="keep all of float32 in products")
+    group.add_argument(
+        "--timing-cache", type=Path, metavar="FILE", help="read and update it (standard TensorRT only)"
+    )
 
 
 def _add_verification(parser: argparse.ArgumentParser) -> None:
@@ -104,3 +100,9 @@ def _tolerance(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"expected a number that is not negative, got {text!r}")
+
+
+def _size(text: str) -> int:
+    if (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:(b)|([kmg])(?:i?b)?)?", text.lower())) is None:
+        raise argparse.ArgumentTypeError(f"expected a size such as 512M or 2G, got {text!r}")
+    return int(float(match[1]) * _BYTES_PER_UNIT[match[2] or match[3] or "m"])

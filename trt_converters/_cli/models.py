@@ -16,8 +16,10 @@ import numpy as np
 
 from .._backend import is_rtx
 from .._dtypes import Array
-from .._engine.from_onnx import build_rewritten, load_plugins
-from .._engine.profiles import Range, check_shapes, read_ranges
+from .._engine.from_onnx import build_rewritten, load_plugins, model_inputs
+from .._engine.kernel_kinds import by_profile, kernels_by_kind
+from .._engine.options import BuildOptions
+from .._engine.ranges import Range
 from .._errors import Error, EvaluationError
 from .._onnx import check as checking
 from .._onnx.files import ModelFile, check_writable, read_model, replacing, write_model
@@ -27,7 +29,7 @@ from .._onnx.verify import Comparison, input_shapes, verify
 from .._plugins.layers import require_plugins
 from .._signals import handling
 from .output import count, print_json
-from .shapes import read_shape_options
+from .shapes import read_profiles
 
 _REPORTED = ("narrowed", "edges", "opsets", "transposes_removed")
 
@@ -39,11 +41,20 @@ _stops_at_once = handling(signal.SIGINT, signal.SIG_DFL, instead_of=signal.defau
 def build(arguments: Namespace) -> int:
     if arguments.kernels:
         require_plugins("--kernels")
+    options = BuildOptions(*(getattr(arguments, field.name) for field in dataclasses.fields(BuildOptions)))
     job = _Job(arguments, builds=True)
-    engine = build_rewritten(job.rewritten, job.source.base_dir, job.shapes, job.shape_inputs)
+    built = build_rewritten(
+        job.rewritten, job.source.base_dir, job.profiles, options, list_kernels=True, progress=None
+    )
     with replacing(arguments.output) as (file,):
-        file.write(engine)
-    return job.finish([arguments.output])
+        file.write(built.engine)
+    kinds = [*map(kernels_by_kind, by_profile(built.kernels, len(job.profiles)))]
+    job.say("; ".join(map(_describe_kernels, kinds)) + ".")
+    return job.finish([arguments.output], kernels=kinds)
+
+
+def _describe_kernels(kinds: Mapping[str, int]) -> str:
+    return f"{count(sum(kinds.values()), 'kernel')} ({', '.join(f'{n} {kind}' for kind, n in kinds.items())})"
 
 
 @_stops_at_once
@@ -109,14 +120,14 @@ class _Job:
     def __init__(self, arguments: Namespace, builds: bool) -> None:
         self.arguments, self.source = arguments, _open(arguments)
         check_writable(arguments.output)
+        arguments.output = Path(arguments.output)
         if arguments.output.resolve() in {*self.source.data_files, *[arguments.model.resolve()] * builds}:
             raise Error(f"The output {arguments.output} would overwrite the model. Choose another name.")
         if builds:
             load_plugins(self.source.model)
         declared = input_shapes(self.source.model)
-        shapes, shape_inputs = read_shape_options(arguments, declared)
-        self.shapes = check_shapes(shapes, declared, complete=builds)
-        self.shape_inputs = read_ranges(shape_inputs, declared, "--shape-input")
+        self.profiles = read_profiles(arguments, model_inputs(self.source.model), complete=builds)
+        self.shapes, self.shape_inputs = self.profiles[0].shapes, self.profiles[0].shape_inputs
         verifies = arguments.verify or arguments.inputs is not None or arguments.tolerance is not None
         feeds = {**_usual_values(self.shape_inputs, declared), **_read_arrays(arguments.inputs)}
 
@@ -126,10 +137,10 @@ class _Job:
             kernels=arguments.kernels,
             base_dir=self.source.base_dir,
         )
-        self._say(self.report.summary())
+        self.say(self.report.summary())
         self.comparisons = self._verify(feeds) if verifies else None
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         if not self.arguments.json:
             print(text, flush=True)
 
@@ -147,11 +158,11 @@ class _Job:
                 "\n".join(["The rewritten model differs from the original, so nothing was written.", *wrong])
             )
         for comparison in comparisons:
-            self._say(f'Verified "{comparison.output}": {comparison.detail}.')
+            self.say(f'Verified "{comparison.output}": {comparison.detail}.')
         return comparisons
 
-    def finish(self, written: list[Path]) -> int:
-        self._say(
+    def finish(self, written: list[Path], **more: object) -> int:
+        self.say(
             f"Wrote {' and '.join(f'{path} ({path.stat().st_size / 1e6:,.2f} MB)' for path in written)}."
         )
         if self.arguments.json:
@@ -161,6 +172,7 @@ class _Job:
                 findings=[*map(dataclasses.asdict, self.report.findings)],
                 **{field: getattr(self.report, field) for field in _REPORTED},
                 verified=self.comparisons and [*map(dataclasses.asdict, self.comparisons)],
+                **more,
             )
         return 0
 

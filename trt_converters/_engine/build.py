@@ -1,16 +1,30 @@
 """Building a network into a serialised engine."""
 
 import contextlib
+import os
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from .. import _edges
-from .._backend import Network, is_rtx, trt
+from .._backend import BuilderConfig, Network, is_rtx, trt
 from .._errors import BuildError
-from .._log import Messages, listen, shared_logger
+from .._log import listen, shared_logger
 from .monitors import record_errors, watch_progress
-from .profiles import Ranges, plan_profile
+from .options import BuildOptions
+from .profiles import Profile, add_profile, network_inputs, resolve_profiles
+from .ranges import Ranges
+
+Configure: TypeAlias = Callable[[BuilderConfig], object]
+
+
+class BuilderRefusal(BuildError):
+    """The builder itself returned no engine, as opposed to a wrong range or option."""
+
+
+class Built(NamedTuple):
+    engine: bytes
+    kernels: list[str]  # the builder's description of each, if they were asked for
 
 
 def build_engine(
@@ -18,15 +32,30 @@ def build_engine(
     shapes: Ranges | None = None,
     shape_inputs: Ranges | None = None,
     *,
+    dims: Ranges | None = None,
+    profiles: Sequence[Profile] | None = None,
+    gpus: str | Sequence[str] = (),
+    workspace: int | None = None,
+    optimization_level: int | None = None,
+    tf32: bool = True,
+    timing_cache: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
-    configure: Callable[[Any], object] | None = None,
+    configure: Configure | None = None,
 ) -> bytes:
-    """Build `network` and return the serialised engine.
+    """Build `network` and return the serialised engine. Raises BuildError, with TensorRT's own message.
 
-    `shapes` gives each dynamic input `(min, opt, max)` or one shape. `shape_inputs` does the same for the
-    values of inputs that set a shape. `progress=None` shows a bar on a terminal once a build has taken two
-    seconds. `configure` is called with the IBuilderConfig just before the build. Raises BuildError, with
-    TensorRT's own message.
+    Args:
+        shapes: for each dynamic input, `(min, opt, max)` or one shape.
+        shape_inputs: the same for the values of inputs that set a shape.
+        dims: `(min, opt, max)` or one length for every axis of a name, in the inputs that `shapes` omits.
+        profiles: one `Profile` for each optimisation profile. They share the three arguments above.
+        gpus: what the engine must run on: "current", "ampere+", or with TensorRT-RTX names like "sm_89".
+        workspace: the most bytes of scratch memory that a layer may use.
+        optimization_level: from 0, the quickest build, to 5.
+        tf32: False keeps all the bits of float32 in matrix products and convolutions.
+        timing_cache: a file that is read if it exists, and updated. TensorRT-RTX has no use for one.
+        progress: None shows a bar on a terminal once a build has taken two seconds.
+        configure: called with the IBuilderConfig just before the build.
 
     >>> import trt_converters as tc
     >>> network = tc.create_network()
@@ -34,52 +63,60 @@ def build_engine(
     >>> _ = tc.mark_output(network, tc.bitwise_not(network, x), "y")
     >>> engine = tc.build_engine(network, {"x": ((1, 4), (8, 4), (64, 4))})
     """
-    with listen() as messages:
-        return _build(network, shapes, shape_inputs, progress, configure, messages)
+    shared = Profile(shapes=shapes, dims=dims, shape_inputs=shape_inputs)
+    options = BuildOptions(gpus, workspace, optimization_level, tf32, timing_cache)
+    return build_network(network, shared, profiles, options, progress=progress, configure=configure).engine
 
 
 def fused_kernels(
-    network: Network, shapes: Ranges | None = None, shape_inputs: Ranges | None = None
+    network: Network,
+    shapes: Ranges | None = None,
+    shape_inputs: Ranges | None = None,
+    *,
+    dims: Ranges | None = None,
 ) -> list[str]:
     """Build `network`, and return the builder's description of each kernel in the engine."""
-    if network.builder.logger is not shared_logger():
-        raise BuildError("Kernels are read from the log, so the network must come from create_network().")
-
-    def log_kernels(config: Any) -> None:
-        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-
-    with listen(verbose=True) as messages:
-        _build(network, shapes, shape_inputs, False, log_kernels, messages)
-    return [line for message in messages.others for line in message.splitlines() if "LayerType:" in line]
+    shared = Profile(shapes=shapes, dims=dims, shape_inputs=shape_inputs)
+    return build_network(network, shared, list_kernels=True).kernels
 
 
-def _build(
+def build_network(
     network: Network,
-    shapes: Ranges | None,
-    shape_inputs: Ranges | None,
-    progress: bool | None,
-    configure: Callable[[Any], object] | None,
-    messages: Messages,
-) -> bytes:
+    shared: Profile,
+    profiles: Sequence[Profile] | None = None,
+    options: BuildOptions | None = None,
+    *,
+    list_kernels: bool = False,
+    progress: bool | None = False,
+    configure: Configure | None = None,
+) -> Built:
     if not isinstance(network, trt.INetworkDefinition):
         raise BuildError(f"Expected an INetworkDefinition, got {type(network).__name__}.")
     if network.num_outputs == 0:
         raise BuildError("The network has no outputs. Mark one with mark_output().")
     builder = network.builder
+    ours = builder.logger is shared_logger()
+    if list_kernels and not ours:
+        raise BuildError("Kernels are read from the log, so the network must come from create_network().")
     with contextlib.ExitStack() as stack:
-        ours = builder.logger is shared_logger()
+        messages = stack.enter_context(listen(verbose=list_kernels))
         errors = messages.errors if ours else stack.enter_context(record_errors(network))
         config = builder.create_builder_config()
-        plan_profile(network, shapes, shape_inputs).add_to(builder, config)
+        for bounds in resolve_profiles(shared, profiles, network_inputs(network)):
+            add_profile(network, config, bounds)
+        stack.enter_context((options or BuildOptions()).applied_to(config))
+        if list_kernels:
+            config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         _edges.stamp(network)
         stack.enter_context(watch_progress(config, progress))
         if configure is not None:
             configure(config)
         engine = builder.build_serialized_network(network, config)
-    if engine is None:
-        cause = _summarize(errors or messages.errors) or "See its builder's error recorder."
-        raise BuildError(f"TensorRT could not build the engine:\n{cause}")
-    return bytes(engine)
+        if engine is None:
+            cause = _summarize(errors or messages.errors) or "See its builder's error recorder."
+            raise BuilderRefusal(f"TensorRT could not build the engine:\n{cause}")
+    lines = (line for message in messages.others for line in message.splitlines())
+    return Built(bytes(engine), [line for line in lines if "LayerType:" in line])
 
 
 def _summarize(errors: list[str]) -> str:

@@ -1,19 +1,20 @@
 """From an ONNX model to an engine: rewrite, parse, build."""
 
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from onnx import ModelProto
 
 from .._onnx.files import read_model
 from .._onnx.parse import BaseDir, input_name, parse
 from .._onnx.rewrite import rewrite
-from .._onnx.verify import has_kernels, input_shapes
+from .._onnx.verify import axis_names, has_kernels, input_shapes
 from .._plugins.layers import require_plugins
 from .._plugins.plugin import register_plugins
-from .build import build_engine
-from .profiles import Ranges, check_shapes
+from .build import Built, Configure, build_network
+from .options import BuildOptions
+from .profiles import Bounds, Input, Profile, resolve_profiles
+from .ranges import Range, Ranges
 
 
 def build_onnx(
@@ -21,11 +22,18 @@ def build_onnx(
     shapes: Ranges | None = None,
     shape_inputs: Ranges | None = None,
     *,
+    dims: Ranges | None = None,
+    profiles: Sequence[Profile] | None = None,
     layout: bool = True,
     kernels: bool = False,
     base_dir: BaseDir = None,
+    gpus: str | Sequence[str] = (),
+    workspace: int | None = None,
+    optimization_level: int | None = None,
+    tf32: bool = True,
+    timing_cache: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
-    configure: Callable[[Any], object] | None = None,
+    configure: Configure | None = None,
 ) -> bytes:
     """Rewrite a model, or the one at a path, and build it. Returns the serialised engine.
 
@@ -35,30 +43,56 @@ def build_onnx(
     >>> import onnx, trt_converters as tc
     >>> model = onnx.parser.parse_model('''<ir_version: 9, opset_import: ["": 18]>
     ...     g (uint16[n] x) => (uint16[n] y) { y = BitwiseNot(x) }''')
-    >>> engine = tc.build_onnx(model, {"x": ((1,), (8,), (64,))})
+    >>> engine = tc.build_onnx(model, dims={"n": (1, 8, 64)})
     """
     if kernels:
         require_plugins("kernels=True")
+    options = BuildOptions(gpus, workspace, optimization_level, tf32, timing_cache)
     if isinstance(model, str | os.PathLike):
         source = read_model(model)
         model, base_dir = source.model, source.base_dir
-    if isinstance(model, ModelProto):  # rewrite explains anything else
-        load_plugins(model)
-        check_shapes(shapes, input_shapes(model))
+    if not isinstance(model, ModelProto):
+        raise TypeError(f"Expected an onnx.ModelProto or a path, not {type(model).__name__}.")
+    load_plugins(model)
+    shared = Profile(shapes=shapes, dims=dims, shape_inputs=shape_inputs)
+    bounds = resolve_profiles(shared, profiles, model_inputs(model))
     rewritten = rewrite(model, layout=layout, kernels=kernels, base_dir=base_dir)
-    return build_rewritten(rewritten, base_dir, shapes, shape_inputs, progress=progress, configure=configure)
+    return build_rewritten(
+        rewritten, base_dir, bounds, options, progress=progress, configure=configure
+    ).engine
+
+
+def model_inputs(model: ModelProto) -> dict[str, Input]:
+    names = axis_names(model)
+    return {name: Input(shape, names[name]) for name, shape in input_shapes(model).items()}
 
 
 def build_rewritten(
-    model: ModelProto, base_dir: BaseDir, shapes: Ranges | None, shape_inputs: Ranges | None, **options: Any
-) -> bytes:
+    model: ModelProto,
+    base_dir: BaseDir,
+    bounds: Sequence[Bounds],
+    options: BuildOptions | None = None,
+    *,
+    list_kernels: bool = False,
+    progress: bool | None = False,
+    configure: Configure | None = None,
+) -> Built:
     load_plugins(model)
     network = parse(model, base_dir)
-    shapes, shape_inputs = (
-        {input_name(network, name): bounds for name, bounds in (given or {}).items()}
-        for given in (shapes, shape_inputs)
+
+    def renamed(ranges: Mapping[str, Range]) -> dict[str, Range]:
+        return {input_name(network, name): x for name, x in ranges.items()}
+
+    profiles = [Profile(shapes=renamed(x.shapes), shape_inputs=renamed(x.shape_inputs)) for x in bounds]
+    return build_network(
+        network,
+        Profile(),
+        profiles,
+        options,
+        list_kernels=list_kernels,
+        progress=progress,
+        configure=configure,
     )
-    return build_engine(network, shapes, shape_inputs, **options)
 
 
 def load_plugins(model: ModelProto) -> None:

@@ -1,149 +1,222 @@
-"""Checking the ranges given for a network's inputs, and turning them into an optimisation profile."""
+"""Optimisation profiles: from the ranges that a user gives to one range for each dynamic input."""
 
-import difflib
 import math
-import operator
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
-from .._backend import ITensor, Network
+from .._backend import BuilderConfig, Network
 from .._errors import BuildError
+from .axes import axis_length, names_in
+from .ranges import Range, Ranges, Shape, as_mapping, check_names, quote, read_range, read_scalar_range
 
-Ranges: TypeAlias = Mapping[str, Any]  # by input name: (min, opt, max), or one value for all three
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """The ranges of one optimisation profile, with the meaning that `build_engine` gives them.
+
+    >>> import trt_converters as tc
+    >>> prompt = tc.Profile(dims={"length": (1, 128, 512), "past": 0})
+    >>> step = tc.Profile(dims={"length": 1, "past": (1, 256, 2048)})
+    """
+
+    shapes: Ranges | None = None
+    dims: Ranges | None = None
+    shape_inputs: Ranges | None = None
 
 
-class Range(NamedTuple):
-    min: tuple[int, ...]
-    opt: tuple[int, ...]
-    max: tuple[int, ...]
+class Input(NamedTuple):
+    shape: Shape | None  # -1 is a dynamic axis, and None an unknown rank
+    axis_names: tuple[str, ...] = ()  # "" for an axis that is fixed or has no name
+
+    @property
+    def is_dynamic(self) -> bool:
+        return -1 in (self.shape or ())
+
+
+Inputs: TypeAlias = Mapping[str, Input]
 
 
 @dataclass(frozen=True)
-class Profile:
-    shapes: dict[str, Range]
-    shape_inputs: dict[str, Range]
+class Bounds:
+    """A checked profile, by input name."""
 
-    def add_to(self, builder: Any, config: Any) -> None:
-        if not self.shapes and not self.shape_inputs:
-            return
-        profile = builder.create_optimization_profile()
-        for name, bounds in self.shapes.items():
-            profile.set_shape(name, *bounds)
-        for name, bounds in self.shape_inputs.items():
-            profile.set_shape_input(name, *map(list, bounds))
-        config.add_optimization_profile(profile)
+    shapes: dict[str, Range] = field(default_factory=dict)
+    shape_inputs: dict[str, Range] = field(default_factory=dict)
 
 
-def plan_profile(network: Network, shapes: Ranges | None, shape_inputs: Ranges | None) -> Profile:
-    inputs = {tensor.name: tensor for tensor in map(network.get_input, range(network.num_inputs))}
-    declared = {name: tuple(tensor.shape) for name, tensor in inputs.items()}
-    ranges = check_shapes(shapes, declared)
-    _check_named_axes(inputs, ranges)
-    values = {
-        name: _read_values(inputs[name], x) for name, x in _entries(shape_inputs, inputs, "shape_inputs")
-    }
-    if lacking := [name for name, tensor in inputs.items() if tensor.is_shape_tensor and name not in values]:
-        raise BuildError("\n".join(map(_explain_missing_values, lacking)))
-    return Profile({name: bounds for name, bounds in ranges.items() if -1 in declared[name]}, values)
+def network_inputs(network: Network) -> dict[str, Input]:
+    inputs = {}
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        shape = tuple(tensor.shape)
+        names = [tensor.get_dimension_name(axis) if n == -1 else "" for axis, n in enumerate(shape)]
+        inputs[tensor.name] = Input(shape, tuple(name or "" for name in names))
+    return inputs
 
 
-def check_shapes(
-    shapes: Ranges | None, declared: Mapping[str, tuple[int, ...] | None], complete: bool = True
-) -> dict[str, Range]:
-    """In `declared`, -1 is a dynamic axis, which needs a range if `complete`. None is an unknown rank."""
-    ranges = read_ranges(shapes, declared, "shapes")
-    for name, bounds in ranges.items():
-        expected = declared[name]
+def resolve_profiles(
+    shared: Profile, profiles: Sequence[Profile] | None, inputs: Inputs, complete: bool = True
+) -> list[Bounds]:
+    """Each profile's own ranges override the `shared` ones. If `complete`, no dynamic input may lack one."""
+    if profiles is None:
+        return [_resolve([shared], inputs, complete)]
+    if not isinstance(profiles, Sequence) or not all(isinstance(x, Profile) for x in profiles):
+        raise BuildError(f"profiles must be a list of Profile objects, but is {profiles!r}.")
+    resolved = []
+    for index, profile in enumerate(profiles):
+        try:
+            resolved.append(_resolve([shared, profile], inputs, complete))
+        except BuildError as error:
+            raise BuildError(f"In profile {index}: {error}" if len(profiles) > 1 else str(error)) from None
+    return resolved or [_resolve([shared], inputs, complete)]
+
+
+def _resolve(layers: Sequence[Profile], inputs: Inputs, complete: bool) -> Bounds:
+    shapes: dict[str, Range] = {}
+    values: dict[str, Range] = {}
+    dims: dict[str, Range] = {}
+    for layer in layers:
+        dims |= _read_dims(layer.dims, inputs)
+        shapes |= _read_shapes(layer.shapes, inputs)
+        values |= _read_values(layer.shape_inputs, inputs)
+    shapes = {**_shapes_from_dims(dims, inputs), **shapes}
+    for name, bounds in shapes.items():
         for shape in bounds:
-            if any(length < 0 for length in shape):
-                raise BuildError(f'The shape {shape} given for input "{name}" has a negative length.')
-            if expected is not None:
-                _check_fits(name, shape, expected)
-    lacking = [
-        (name, shape) for name, shape in declared.items() if shape and -1 in shape and name not in ranges
-    ]
+            _check_fits(name, shape, inputs[name].shape)
+    _check_named_axes(inputs, shapes)
+    lacking = {name: x for name, x in inputs.items() if x.is_dynamic and name not in shapes}
     if complete and lacking:
-        raise BuildError("\n".join(_explain_missing_shape(*entry) for entry in lacking))
-    return ranges
+        raise BuildError(_explain_missing_shapes(lacking, dims))
+    return Bounds(shapes, values)
 
 
-def read_ranges(given: Ranges | None, names: Iterable[str], argument: str) -> dict[str, Range]:
-    return {name: _read_range(name, spec) for name, spec in _entries(given, names, argument)}
+def _read_dims(given: Ranges | None, inputs: Inputs) -> dict[str, Range]:
+    given = as_mapping(given, "dims", "axis")
+    labels = [label for x in inputs.values() for label in x.axis_names if label]
+    known = dict.fromkeys(name for label in labels for name in (*names_in(label), label))
+    check_names(given, list(known), "dynamic axis", "named axes")
+    dims = {name: read_scalar_range(f'axis "{name}"', bounds) for name, bounds in given.items()}
+    for name, bounds in dims.items():
+        if len(bounds.min) != 1 or bounds.min[0] < 0:
+            raise BuildError(f'Axis "{name}" takes one length or (min, opt, max), not {given[name]!r}.')
+    return dims
 
 
-def _read_range(name: str, spec: Any) -> Range:
-    try:
-        if _is_integer(spec):
-            spec = (spec,)
-        rows = [spec] * 3 if all(map(_is_integer, spec)) else spec
-        bounds = Range(*(tuple(map(operator.index, row)) for row in rows))
-    except TypeError:
-        raise BuildError(
-            f'The range of input "{name}" must be one tuple of integers or three (min, opt, max), '
-            f"but is {spec!r}."
-        ) from None
-    if len(set(map(len, bounds))) > 1:
-        raise BuildError(f'The min, opt and max of input "{name}" differ in rank: {tuple(bounds)}.')
-    for axis, (low, usual, high) in enumerate(zip(*bounds, strict=True)):
-        if not low <= usual <= high:
+def _read_shapes(given: Ranges | None, inputs: Inputs) -> dict[str, Range]:
+    given = as_mapping(given, "shapes")
+    check_names(given, list(inputs), "input", "inputs")
+    return {name: read_range(f'input "{name}"', bounds) for name, bounds in given.items()}
+
+
+def _read_values(given: Ranges | None, inputs: Inputs) -> dict[str, Range]:
+    given, values = as_mapping(given, "shape_inputs"), {}
+    check_names(given, list(inputs), "input", "inputs")
+    for name, bounds in given.items():
+        shape = inputs[name].shape
+        count = None if shape is None or -1 in shape else math.prod(shape)
+        values[name] = (read_scalar_range if count == 1 else read_range)(f'input "{name}"', bounds)
+        if count not in (None, length := len(values[name].min)):
             raise BuildError(
-                f'Input "{name}" needs min <= opt <= max, but axis {axis} has min {low}, opt {usual} '
-                f"and max {high}."
+                f'Input "{name}" has shape {shape}, so {count} values, but its range has {length}.'
             )
-        if low < -(2**63) or high >= 2**63:
-            raise BuildError(f'The range of input "{name}" does not fit int64 on axis {axis}.')
-    return bounds
+    return values
 
 
-def _is_integer(value: Any) -> bool:
-    return hasattr(value, "__index__") and getattr(value, "ndim", 0) == 0
+def settled_by(dims: Iterable[str], inputs: Inputs) -> set[str]:
+    """The inputs that need no shape of their own once these axes have ranges."""
+    return set(_shapes_from_dims(dict.fromkeys(dims, Range((1,), (1,), (1,))), inputs))
 
 
-def _entries(ranges: Ranges | None, names: Iterable[str], argument: str) -> list[tuple[str, Any]]:
-    if ranges is None:
-        return []
-    if not isinstance(ranges, Mapping):
-        raise BuildError(f"{argument} must map input names to ranges, but is {ranges!r}.")
-    known = list(names)
-    for name in ranges:
-        if name not in known:
-            close = difflib.get_close_matches(str(name), known, n=1)
-            listed = ", ".join(f'"{other}"' for other in known) or "none"
-            hint = f' Did you mean "{close[0]}"?' if close else ""
-            raise BuildError(f'There is no input named "{name}". The inputs are: {listed}.{hint}')
-    return list(ranges.items())
+def _shapes_from_dims(dims: Mapping[str, Range], inputs: Inputs) -> dict[str, Range]:
+    """For the inputs whose dynamic axes are all named in `dims`."""
+    ends = [{name: bounds[end][0] for name, bounds in dims.items()} for end in range(3)]
+    shapes = {}
+    for name, declared in inputs.items():
+        if declared.is_dynamic:
+            axes = list(zip(declared.shape or (), declared.axis_names, strict=True))
+            rows = [[n if n >= 0 else axis_length(label, end) for n, label in axes] for end in ends]
+            if None not in rows[0]:
+                shapes[name] = Range(*(tuple(n or 0 for n in row) for row in rows))
+    return shapes
 
 
-def _check_fits(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
-    if len(shape) != len(expected):
+def _check_fits(name: str, shape: Shape, declared: Shape | None) -> None:
+    if any(length < 0 for length in shape):
+        raise BuildError(f'The shape {shape} given for input "{name}" has a negative length.')
+    if declared is None:
+        return
+    if len(shape) != len(declared):
         raise BuildError(
-            f'Input "{name}" has rank {len(expected)}, shape {expected}, but the shape given for it, '
+            f'Input "{name}" has rank {len(declared)}, shape {declared}, but the shape given for it, '
             f"{shape}, has rank {len(shape)}."
         )
-    for axis, (length, fixed) in enumerate(zip(shape, expected, strict=True)):
+    for axis, (length, fixed) in enumerate(zip(shape, declared, strict=True)):
         if fixed not in (-1, length):
             raise BuildError(
                 f'Axis {axis} of input "{name}" is fixed at {fixed}, but the shape given for it is {shape}.'
             )
 
 
-def _read_values(tensor: ITensor, spec: Any) -> Range:
-    name, shape = tensor.name, tuple(tensor.shape)
-    if not tensor.is_shape_tensor:
-        raise BuildError(
-            f'The values of input "{name}" set no shape, so it takes no range of values. '
-            "For the range of its shape, use shapes= or --shape."
+def _check_named_axes(inputs: Inputs, shapes: Mapping[str, Range]) -> None:
+    """Axes of one name are equal at run time, so they must agree at opt."""
+    seen: dict[str, tuple[str, int]] = {}
+    for name, bounds in shapes.items():
+        for label, length in zip(inputs[name].axis_names, bounds.opt, strict=False):
+            other, usual = seen.setdefault(label, (name, length))
+            if label and usual != length:
+                raise BuildError(
+                    f'Inputs "{other}" and "{name}" share the axis "{label}", but their opt shapes '
+                    f"give it the lengths {usual} and {length}."
+                )
+
+
+def _explain_missing_shapes(lacking: Inputs, dims: Mapping[str, Range]) -> str:
+    (name, first), *others = lacking.items()
+    lines = [f'Input "{name}" has the dynamic shape {first.shape} and no range.']
+    if others:
+        lines[0] += f" Nor {'has' if len(others) == 1 else 'have'} {quote(list(dict(others)), 4)}."
+    labels = [label for x in lacking.values() for label in x.axis_names if label and label not in dims]
+    axes = [
+        axis for axis in dict.fromkeys(a for label in labels for a in names_in(label)) if axis not in dims
+    ]
+    if axes:
+        options = " ".join(f"--dim {shlex.quote(axis)}=MIN,OPT,MAX" for axis in axes)
+        lines.append(f'Give each named axis a range: {options}, or dims={{"{axes[0]}": (min, opt, max)}}.')
+    unnamed = [
+        name for name, x in lacking.items() if (-1, "") in zip(x.shape or (), x.axis_names, strict=True)
+    ]
+    for name in unnamed[:8] or [next(iter(lacking))]:
+        shape = lacking[name].shape or ()
+        example = ",".join("x".join(str(guess if n == -1 else n) for n in shape) for guess in (1, 8, 32))
+        lines.append(
+            f'{"Give" if unnamed else "Or give"} "{name}" its whole shape: for example '
+            f'--shape {shlex.quote(name)}={example}, or shapes={{"{name}": (min, opt, max)}}.'
         )
-    count = math.prod(shape)
-    if count == 1 and isinstance(spec, Sequence) and len(spec) == 3 and all(map(_is_integer, spec)):
-        spec = [(value,) for value in spec]
-    bounds = _read_range(name, spec)
-    if len(bounds.min) != count:
-        raise BuildError(
-            f'Input "{name}" has shape {shape}, so {count} values, but its range has {len(bounds.min)}.'
-        )
-    return bounds
+    return "\n".join(lines)
+
+
+def add_profile(network: Network, config: BuilderConfig, bounds: Bounds) -> None:
+    tensors = {tensor.name: tensor for tensor in map(network.get_input, range(network.num_inputs))}
+    for name in bounds.shape_inputs:
+        if not tensors[name].is_shape_tensor:
+            raise BuildError(
+                f'The values of input "{name}" set no shape, so it takes no range of values. '
+                "For the range of its shape, use shapes= or --shape."
+            )
+    if lacking := [
+        x for x, tensor in tensors.items() if tensor.is_shape_tensor and x not in bounds.shape_inputs
+    ]:
+        raise BuildError("\n".join(map(_explain_missing_values, lacking)))
+    shapes = {name: shape for name, shape in bounds.shapes.items() if -1 in tuple(tensors[name].shape)}
+    if not shapes and not bounds.shape_inputs:
+        return
+    profile = network.builder.create_optimization_profile()
+    for name, shape in shapes.items():
+        profile.set_shape(name, *shape)
+    for name, values in bounds.shape_inputs.items():
+        profile.set_shape_input(name, *map(list, values))
+    config.add_optimization_profile(profile)
 
 
 def _explain_missing_values(name: str) -> str:
@@ -151,25 +224,3 @@ def _explain_missing_values(name: str) -> str:
         f'The values of input "{name}" set a shape, so the engine needs their range. Give '
         f'shape_inputs={{"{name}": (min, opt, max)}}, or --shape-input {name}=MIN,OPT,MAX.'
     )
-
-
-def _explain_missing_shape(name: str, shape: tuple[int, ...]) -> str:
-    example = ",".join("x".join(str(guess if n == -1 else n) for n in shape) for guess in (1, 8, 32))
-    return (
-        f'Input "{name}" has the dynamic shape {shape} and no range. '
-        f'Give shapes={{"{name}": (min, opt, max)}}, or for example --shape {name}={example}.'
-    )
-
-
-def _check_named_axes(inputs: Mapping[str, ITensor], shapes: Mapping[str, Range]) -> None:
-    """Axes of one name are equal at run time, so they must agree at opt and overlap in range."""
-    seen: dict[str, tuple[str, int]] = {}
-    for name, bounds in shapes.items():
-        for axis, length in enumerate(tuple(inputs[name].shape)):
-            if length == -1 and (label := inputs[name].get_dimension_name(axis)):
-                other, usual = seen.setdefault(label, (name, bounds.opt[axis]))
-                if usual != bounds.opt[axis]:
-                    raise BuildError(
-                        f'Inputs "{other}" and "{name}" share the axis "{label}", but their opt shapes '
-                        f"give it the lengths {usual} and {bounds.opt[axis]}."
-                    )

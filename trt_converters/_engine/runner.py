@@ -1,6 +1,7 @@
 """Running an engine on numpy arrays, through pycuda."""
 
 import contextlib
+import math
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import _edges
 from .._backend import is_rtx, trt
@@ -18,6 +20,7 @@ from .._errors import EvaluationError, ExecutionError, UnavailableError
 from .._export.feeds import read_feeds
 from .._log import listen, shared_logger
 from .._plugins.plugin import register_plugins
+from .ranges import Range, Shape
 
 
 class _Edge(NamedTuple):
@@ -30,6 +33,26 @@ class _Edge(NamedTuple):
 
     def get_dimension_name(self, axis: int) -> str:
         return ""
+
+
+class _Limit(NamedTuple):
+    """A feed's shape or values, beside what a profile allows."""
+
+    subject: str
+    given: Shape
+    bounds: Range
+
+    def holds(self) -> bool:
+        ranges = zip(self.bounds.min, self.given, self.bounds.max, strict=False)
+        return all(low <= n <= high for low, n, high in ranges)
+
+    def distance_from_opt(self) -> float:
+        """By ratio, so that a length of 1 for 64 counts more than 900 for 1,000."""
+        pairs = zip(self.given, self.bounds.opt, strict=False)
+        return sum(abs(math.asinh(n) - math.asinh(usual)) for n, usual in pairs)
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.given}, outside {self.bounds.min} to {self.bounds.max}"
 
 
 def _deserialize(serialized: bytes) -> tuple[Any, Any]:
@@ -83,13 +106,15 @@ class Runner:
             self._edges(trt.TensorIOMode.OUTPUT),
         )
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, ArrayLike], *, profile: int | None = None) -> dict[str, Array]:
         """Return the outputs by name. Feeds and results have their true dtypes, as in `evaluate`.
 
+        `profile` is the index of an optimisation profile. The default is, of those that the feeds fit, the
+        one whose opt shapes are nearest to theirs.
         Raises EvaluationError if the feeds do not fit the engine, and ExecutionError if it fails.
         """
         with self._lock:
-            self._bind(feeds)
+            self._bind(feeds, profile)
             self._enqueue()
             return self._collect()
 
@@ -140,32 +165,38 @@ class Runner:
             edges.append(_Edge(name, engine.get_tensor_shape(name), engine.get_tensor_dtype(name), on_host))
         return edges
 
-    def _misfit(self, profile: int, arrays: Mapping[str, Array]) -> str | None:
+    def _limits(self, profile: int, arrays: Mapping[str, Array]) -> Iterator[_Limit]:
+        engine = self._engine
         for edge in self._inputs:
-            name, array, limits = edge.name, arrays[edge.name], []
+            name, array = edge.name, arrays[edge.name]
             if -1 in tuple(edge.shape):
-                limits.append(("shape", array.shape, self._engine.get_tensor_profile_shape(name, profile)))
-            if edge.on_host and self._engine.is_shape_inference_io(name):
-                bounds = self._engine.get_tensor_profile_values(profile, name)
-                limits.append(("values", tuple(array.ravel().tolist()), bounds))
-            for what, given, bounds in limits:
-                least, _, most = bounds or ((), (), ())  # a profile need not bound a shape tensor
-                if not all(low <= n <= high for low, n, high in zip(least, given, most, strict=False)):
-                    return f'"{name}" has the {what} {given}, outside {tuple(least)} to {tuple(most)}'
-        return None
+                bounds = engine.get_tensor_profile_shape(name, profile)
+                yield _Limit(f'"{name}" has the shape', array.shape, Range(*map(tuple, bounds)))
+            # A profile need not bound a shape tensor.
+            is_shape = edge.on_host and engine.is_shape_inference_io(name)
+            if is_shape and (bounds := engine.get_tensor_profile_values(profile, name)):
+                values = tuple(array.ravel().tolist())
+                yield _Limit(f'"{name}" has the values', values, Range(*map(tuple, bounds)))
 
-    def _choose_profile(self, arrays: Mapping[str, Array]) -> int:
-        misfits = [self._misfit(profile, arrays) for profile in range(self._engine.num_optimization_profiles)]
-        if None not in misfits:
-            raise EvaluationError(f"The feeds fit no profile of the engine: {'; '.join(map(str, misfits))}.")
-        return misfits.index(None)
+    def _choose_profile(self, arrays: Mapping[str, Array], wanted: int | None) -> int:
+        indices = range(self._engine.num_optimization_profiles)
+        if wanted is not None and wanted not in indices:
+            raise EvaluationError(f"The engine's profiles are {list(indices)}, so there is no {wanted!r}.")
+        limits = {index: list(self._limits(index, arrays)) for index in indices if wanted in (None, index)}
+        misfits = {index: [x for x in each if not x.holds()] for index, each in limits.items()}
+        if all(misfits.values()):
+            which = "fit no profile" if wanted is None else f"do not fit profile {wanted}"
+            reasons = "; ".join(str(each[0]) for each in misfits.values())
+            raise EvaluationError(f"The feeds {which} of the engine: {reasons}.")
+        fitting = (index for index in limits if not misfits[index])
+        return min(fitting, key=lambda index: sum(x.distance_from_opt() for x in limits[index]))
 
-    def _bind(self, feeds: Mapping[str, Any]) -> None:
+    def _bind(self, feeds: Mapping[str, ArrayLike], wanted: int | None = None) -> None:
         """Copy the feeds to the GPU and make room for the outputs. `_enqueue` may then run many times."""
         if self._engine is None:
             raise ExecutionError("The Runner is closed.")
         arrays = read_feeds(self._inputs, self._true_dtypes, feeds)
-        profile, context = self._choose_profile(arrays), self._context
+        profile, context = self._choose_profile(arrays, wanted), self._context
         with self._on_device("give the engine its inputs") as require:
             if profile != context.active_optimization_profile:
                 require(context.set_optimization_profile_async(profile, self._stream.handle))

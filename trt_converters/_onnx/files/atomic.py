@@ -15,8 +15,11 @@ from ..._signals import handling
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
-def check_writable(path: Path) -> None:
+def check_writable(name: str | Path) -> None:
     """Fail before the work, not after it."""
+    if os.path.basename(name) in ("", "."):  # as a Path, "new/" would be the file "new"
+        raise IsADirectoryError(errno.EISDIR, "it is a folder, and the output must be a file", str(name))
+    path = Path(name)
     folder = path.resolve().parent
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, "it is a folder, and the output must be a file", str(path))

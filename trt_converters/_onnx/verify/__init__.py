@@ -9,10 +9,10 @@ from onnx import ModelProto
 
 from ..._dtypes import FLOAT64, Array
 from ..._errors import EvaluationError
-from .inputs import attempts, input_shapes, inputs_of, read_feeds
+from .inputs import attempts, axis_names, input_shapes, inputs_of, read_feeds
 from .running import CpuModel, has_kernels
 
-__all__ = ["Comparison", "has_kernels", "input_shapes", "verify"]
+__all__ = ["Comparison", "axis_names", "has_kernels", "input_shapes", "verify"]
 
 # Of an output's largest magnitude. A changed layout or formula rounds in another order.
 _RELATIVE_TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-4}

@@ -31,6 +31,12 @@ def input_shapes(model: ModelProto) -> dict[str, tuple[int, ...] | None]:
     }
 
 
+def axis_names(model: ModelProto) -> dict[str, tuple[str, ...]]:
+    """By input, with "" for an axis that is fixed or has no name."""
+    axes = {value.name: value.type.tensor_type.shape.dim for value in inputs_of(model)}
+    return {name: tuple(dim.dim_param.strip("?") for dim in dims) for name, dims in axes.items()}
+
+
 def true_dtype(model: ModelProto, value: ValueInfoProto) -> DType:
     dtype = true_dtypes(model).get(value.name, dtype_of(value.type.tensor_type.elem_type))
     if dtype is None or dtype.kind == "O":
@@ -95,7 +101,7 @@ def attempts(
 
 def _guess_shapes(model: ModelProto, known: Mapping[str, Shape], batch: int, other: int) -> dict[str, Shape]:
     shapes, declared = dict(known), input_shapes(model)
-    labels = {x.name: [dim.dim_param for dim in x.type.tensor_type.shape.dim] for x in inputs_of(model)}
+    labels = axis_names(model)
     lengths = {
         label: n for name, shape in known.items() for label, n in zip(labels[name], shape, strict=False)
     }

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import trt_converters as tc
+from tests.cli.models import make
+from trt_converters._backend import is_rtx, trt
+from trt_converters._engine.axes import axis_length
+from trt_converters._engine.build import fused_kernels
+from trt_converters._engine.kernel_kinds import kernels_by_kind
+from trt_converters._onnx.parse import parse
+
+rtx_only = pytest.mark.skipif(not is_rtx(), reason="standard TensorRT builds for the GPU that it finds")
+
+
+def negation():
+    return parse(make("(float[n,4] x) => (float[n,4] y)", "y = Neg(x)"))
+
+
+def config_of(**options):
+    seen = []
+    tc.build_engine(negation(), dims={"n": 2}, configure=seen.append, **options)
+    return seen[0]
+
+
+def test_options_reach_the_builder():
+    profiles = [tc.Profile(), tc.Profile(dims={"n": (1, 8, 64)}), tc.Profile(shapes={"x": (9, 4)})]
+    config = config_of(profiles=profiles, workspace=1 << 20, optimization_level=1, tf32=False)
+    assert (config.num_optimization_profiles, config.builder_optimization_level) == (3, 1)
+    assert config.get_memory_pool_limit(trt.MemoryPoolType.WORKSPACE) == 1 << 20
+    assert not config.get_flag(trt.BuilderFlag.TF32)
+
+
+@rtx_only
+def test_gpus():
+    config = config_of(gpus=["8.6, SM120", "sm_86"])
+    chosen = map(config.get_compute_capability, range(config.num_compute_capabilities))
+    assert [capability.name for capability in chosen] == ["SM86", "SM120"]
+
+
+def test_timing_cache(tmp_path):
+    if is_rtx():
+        with pytest.warns(UserWarning, match="not used"):
+            config_of(timing_cache=tmp_path / "cache")
+    else:
+        config_of(timing_cache=tmp_path / "cache")
+    assert (tmp_path / "cache").exists() != is_rtx()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"gpus": "sm_90"}, 'cannot build for the GPU "sm_90"'),
+        ({"gpus": "current,ampere+"}, "cannot be combined"),
+        ({"workspace": -1}, "number of bytes"),
+        ({"optimization_level": 6}, "from 0 to 5"),
+        ({"profiles": [{"x": (1, 4)}]}, "list of Profile"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(tc.BuildError, match=message):
+        config_of(**options)
+
+
+@pytest.mark.parametrize(
+    ("name", "length"),
+    [("a + b", 7), ("2*a - 1", 5), ("(b + 1)//2", 2), ("a - b", None), ("a + c", None), ("a//0", None)],
+)
+def test_an_axis_named_by_a_formula(name, length):
+    assert axis_length(name, {"a": 3, "b": 4}) == length
+
+
+@rtx_only
+def test_kernels_by_kind():
+    heads = "float16[1,4,8,64]"
+    model = make(
+        f"({heads} q, {heads} k, {heads} v) => ({heads} y)",
+        "a = Attention(q, k, v) y = MatMul(a, w)",
+        opset=23,
+        w=np.ones((64, 64), np.float16),
+    )
+    kinds = kernels_by_kind(fused_kernels(parse(model)))
+    assert (kinds.pop("attention"), kinds.pop("gemm"), list(kinds)) == (1, 1, ["fused"])

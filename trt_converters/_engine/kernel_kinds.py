@@ -1,0 +1,48 @@
+"""Counting an engine's kernels by kind, from the builder's descriptions of them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+# The first that matches the builder's layer type wins. It names them differently in each package.
+_KINDS = {
+    "gemm": "gemm",
+    "convolution": "conv|correlation",
+    "pooling": "pool",
+    "fused": "kgen|pointwise|fusion",
+    "copy": "reformat|memcpy|memset|shuffle",
+    "plugin": "plugin",
+    "shape": "shape",  # arithmetic on lengths, which runs on the host
+}
+
+
+def kind_of(kernel: str) -> str:
+    """One of _KINDS, "attention", or else the builder's own layer type."""
+    if re.search(r"TacticName: \w*_f?mha", kernel):
+        return "attention"
+    layer_type = kernel.partition("LayerType: ")[2].partition(",")[0].lower()
+    return next((kind for kind, pattern in _KINDS.items() if re.search(pattern, layer_type)), layer_type)
+
+
+def kernels_by_kind(kernels: Sequence[str]) -> dict[str, int]:
+    """The commonest first."""
+    return dict(Counter(map(kind_of, kernels)).most_common())
+
+
+def by_profile(kernels: Sequence[str], count: int) -> list[list[str]]:
+    """Each optimisation profile has kernels of its own.
+
+    The builder marks the edges of a later profile with `[profile N]`, and the kernels that it compiled
+    together with one `_mylN`.
+    """
+
+    def group_of(index: int) -> str:
+        match = re.search(r"_myl(\d+)_\d+(?: \[profile \d+\])?, LayerType", kernels[index])
+        return match[1] if match else f"alone {index}"
+
+    marks = ((index, re.search(r"\[profile (\d+)\]", kernel)) for index, kernel in enumerate(kernels))
+    profile_of = {group_of(index): int(mark[1]) for index, mark in marks if mark}
+    profiles: list[list[str]] = [[] for _ in range(count)]
+    for index, kernel in enumerate(kernels):
+        profiles[profile_of.get(group_of(index), 0)].append(kernel)
+    return profiles

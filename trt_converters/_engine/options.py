@@ -1,0 +1,101 @@
+"""The builder's options that we offer by name."""
+
+import contextlib
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._backend import BuilderConfig, is_rtx, trt
+from .._errors import BuildError
+
+_CURRENT, _AMPERE_PLUS = "current", "ampere+"
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    """`build_engine` documents them. Wrong ones are refused at once."""
+
+    gpus: str | Sequence[str] = ()
+    workspace: int | None = None
+    optimization_level: int | None = None
+    tf32: bool = True
+    timing_cache: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.optimization_level not in (None, *range(6)):
+            raise BuildError(f"The optimisation level is from 0 to 5, not {self.optimization_level!r}.")
+        if self.workspace is not None and not (
+            isinstance(self.workspace, int) and 0 <= self.workspace < 2**63
+        ):
+            raise BuildError(f"The workspace must be a whole number of bytes, not {self.workspace!r}.")
+        if self.timing_cache is not None and not Path(self.timing_cache).resolve().parent.is_dir():
+            raise BuildError(f"The folder of the timing cache {self.timing_cache} does not exist.")
+        self.gpu_names()
+
+    def gpu_names(self) -> list[str]:
+        """In lower case, with 8.9, 89 and SM89 all written sm_89."""
+        given = [self.gpus] if isinstance(self.gpus, str) else self.gpus
+        words = [word.strip().lower() for text in given for word in str(text).split(",")]
+        names = list(dict.fromkeys(re.sub(r"^(?:sm_?)?(\d+)\.?(\d)$", r"sm_\1\2", word) for word in words))
+        members = trt.ComputeCapability.__members__ if names and is_rtx() else ()
+        known = [_CURRENT, _AMPERE_PLUS, *(f"sm_{x[2:]}" for x in members if x.startswith("SM"))]
+        for name in names:
+            if name not in known:
+                package, other = ("TensorRT-RTX", "standard TensorRT, on that GPU")
+                if not is_rtx():
+                    package, other = "Standard TensorRT", "TensorRT-RTX, or that GPU itself"
+                raise BuildError(
+                    f'{package} cannot build for the GPU "{name}". It takes {", ".join(known)}. '
+                    f"For another, use {other}."
+                )
+            if name in (_CURRENT, _AMPERE_PLUS) and len(names) > 1:
+                raise BuildError(f'The GPU "{name}" cannot be combined with others.')
+        return names
+
+    @contextlib.contextmanager
+    def applied_to(self, config: BuilderConfig) -> Iterator[None]:
+        """The block builds the engine. If it succeeds, the timing cache is saved."""
+        _set_gpus(config, self.gpu_names())
+        if self.workspace is not None:
+            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, self.workspace)
+        if self.optimization_level is not None:
+            config.builder_optimization_level = self.optimization_level
+        if not self.tf32:
+            config.clear_flag(trt.BuilderFlag.TF32)
+        if self.timing_cache is None:
+            yield
+        elif is_rtx():
+            warnings.warn("TensorRT-RTX times no kernels, so the timing cache is not used.", stacklevel=2)
+            yield
+        else:
+            with _timing_cache(config, Path(self.timing_cache)):
+                yield
+
+
+def _set_gpus(config: BuilderConfig, names: list[str]) -> None:
+    if not is_rtx():
+        if names == [_AMPERE_PLUS]:
+            config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.AMPERE_PLUS
+    elif names not in ([], [_AMPERE_PLUS]):  # that is the default of TensorRT-RTX
+        config.num_compute_capabilities = len(names)
+        for index, name in enumerate(names):
+            capability = getattr(trt.ComputeCapability, name.replace("_", "").upper())
+            if not config.set_compute_capability(capability, index):
+                raise BuildError(f"TensorRT-RTX cannot build for {name} beside {', '.join(names[:index])}.")
+
+
+@contextlib.contextmanager
+def _timing_cache(config: BuilderConfig, path: Path) -> Iterator[None]:
+    from .._onnx.files import replacing  # imports onnx, which a builder script may not need
+
+    cache = config.create_timing_cache(path.read_bytes() if path.exists() else b"")
+    if cache is None or not config.set_timing_cache(cache, False):
+        raise BuildError(
+            f"{path} is not a timing cache of this TensorRT and GPU. Delete it, or name another file."
+        )
+    yield
+    with replacing(path) as (file,):
+        file.write(config.get_timing_cache().serialize())
