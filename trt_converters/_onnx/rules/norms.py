@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ..._dtypes import FLOAT32
 from ..expansion import Graph
 from ..tensors import Tensor
@@ -23,10 +21,3 @@ def layer_norm(graph: Graph, x: Tensor, gain: Tensor, bias: Tensor | None, epsil
     """Over the last axis. TensorRT's own layer keeps its statistics in float32."""
     gain, bias = graph.cast(gain, x.dtype), bias and graph.cast(bias, x.dtype)
     return graph.LayerNormalization(x, gain, bias, axis=-1, epsilon=epsilon)
-
-
-def group_norm(graph: Graph, x: Tensor, groups: int, epsilon: float) -> Tensor:
-    """Of a channels-first tensor, with no gain or bias."""
-    gain, bias = np.ones(groups, x.dtype), np.zeros(groups, x.dtype)
-    y = graph.InstanceNormalization(graph.Reshape(x, [0, groups, -1]), gain, bias, epsilon=epsilon)
-    return graph.Reshape(y, graph.Shape(x))

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...._errors import ConversionError
 from ...expansion import Graph
 from ...nodes import Node
 from ...probe import refusal
 from ...registry import onnx_expansion
 from ...tensors import Tensor
-from .common import MICROSOFT, add
+from ..norms import widen
+from .common import MICROSOFT, add, is_read, required
 
 # The standard ops that onnxruntime fuses into a product or a convolution, and their attributes in its order.
 _ATTRIBUTES: dict[str, tuple[str, ...]] = {
@@ -78,3 +81,53 @@ def bias_split_gelu(graph: Graph, node: Node, x: Tensor, bias: Tensor) -> Tensor
 @onnx_expansion("BiasAdd", MICROSOFT)
 def bias_add(graph: Graph, node: Node, x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
     return add(graph, x, bias, skip)
+
+
+@onnx_expansion("BiasDropout", MICROSOFT)
+def bias_dropout(
+    graph: Graph, node: Node, x: Tensor, bias: Tensor, *_: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    is_training = node.input(4)
+    if is_training is not None and (not is_training.is_constant or is_training.constant.any()):
+        raise ConversionError("it may be in training mode, which draws random numbers")
+    mask = graph.Expand(np.True_, graph.Shape(x)) if is_read(node, 1) else None
+    return add(graph, x, bias, node.input(2)), mask
+
+
+@onnx_expansion("BiasSoftmax", MICROSOFT)
+def bias_softmax(graph: Graph, node: Node, x: Tensor, bias: Tensor) -> Tensor:
+    """The softmax spans `axis` and all later axes. The rows of the bias repeat in runs, or in turn."""
+    rows = graph.Flatten(x, axis=node.attributes.get("axis", 1))
+    width = graph.length(rows, 1)
+    bias = graph.Reshape(bias, graph.Concat([-1], width, axis=0))
+    if required(node, "is_inner_broadcast"):
+        groups, bias = [graph.length(bias, 0), [-1]], graph.Unsqueeze(bias, [1])
+    else:
+        groups = [[-1], graph.length(bias, 0)]
+    scores = graph.Add(graph.Reshape(rows, graph.Concat(*groups, width, axis=0)), bias)
+    return graph.Reshape(graph.Softmax(scores, axis=-1), graph.Shape(x))
+
+
+@onnx_expansion("SwiGLU", MICROSOFT)
+def clamped_swiglu(graph: Graph, node: Node, x: Tensor, up: Tensor | None) -> Tensor:
+    halves = (x, up) if up else graph.Split(x, axis=-1, outputs=2)
+    gate, value = (widen(graph, half) for half in halves)
+    if (limit := node.attributes.get("limit", 0)) > 0:
+        gate, value = graph.Min(gate, limit), graph.Clip(value, -limit, limit)
+    gate = swish(graph, gate, node.attributes.get("activation_alpha", 1))
+    if node.attributes.get("round_activation"):
+        gate = widen(graph, graph.cast(gate, x.dtype))
+    if beta := node.attributes.get("activation_beta"):
+        value = graph.Add(value, beta)
+    return graph.cast(graph.Mul(gate, value), x.dtype)
+
+
+@onnx_expansion("ScaledSiLU", MICROSOFT)
+def scaled_silu(graph: Graph, node: Node, x: Tensor, scale: Tensor | None) -> Tensor:
+    scaled = graph.Mul(widen(graph, x), widen(graph, scale) if scale else node.attributes.get("alpha", 1))
+    return swish(graph, graph.cast(scaled, x.dtype))
+
+
+@onnx_expansion("GatedAdd", MICROSOFT)
+def gated_add(graph: Graph, node: Node, x: Tensor, y: Tensor, gate: Tensor, weights: Tensor | None) -> Tensor:
+    return graph.Add(x, graph.Mul(y, graph.Sigmoid(graph.MatMul(gate, weights)) if weights else gate))

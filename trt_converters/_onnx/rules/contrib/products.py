@@ -1,5 +1,7 @@
 """Matrix products with the transposes, scales and activations that onnxruntime fuses into them."""
 
+from ...._dtypes import INT32, UINT16, UINT32
+from ...._errors import ConversionError
 from ...expansion import Graph
 from ...nodes import Node
 from ...registry import onnx_expansion
@@ -43,3 +45,31 @@ def fused_gemm(graph: Graph, node: Node, a: Tensor, b: Tensor, c: Tensor | None)
 @onnx_expansion("GemmFastGelu", MICROSOFT)
 def gemm_fast_gelu(graph: Graph, node: Node, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
     return graph.Gelu(add(graph, graph.MatMul(x, weights), bias), approximate="tanh")
+
+
+@onnx_expansion("MatMulInteger16", MICROSOFT)
+def matmul_of_16_bits(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    dtype = UINT32 if a.dtype == b.dtype == UINT16 else INT32
+    return graph.MatMul(graph.cast(a, dtype), graph.cast(b, dtype))
+
+
+@onnx_expansion("CDist", MICROSOFT)
+def pairwise_distances(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    """By |a|² - 2ab + |b|², as in onnxruntime, so that no tensor holds every difference."""
+    metric = node.attributes.get("metric", "sqeuclidean")
+    if metric not in ("euclidean", "sqeuclidean"):
+        raise ConversionError(f'its metric is "{metric}"; onnxruntime has only euclidean and sqeuclidean')
+    cross = graph.Gemm(a, b, alpha=-2.0, transB=1)
+    squares = add(
+        graph, cross, graph.ReduceSumSquare(a, axes=[1]), graph.ReduceSumSquare(b, axes=[1], keepdims=0)
+    )
+    return graph.Sqrt(graph.Relu(squares)) if metric == "euclidean" else graph.Relu(squares)
+
+
+@onnx_expansion(["ComplexMul", "ComplexMulConj"], MICROSOFT)
+def complex_product(graph: Graph, node: Node, x: Tensor, y: Tensor) -> Tensor:
+    (a, b), (c, d) = (graph.Split(pairs, axis=-1, outputs=2) for pairs in (x, y))
+    if node.op_type == "ComplexMulConj":
+        d = graph.Neg(d)
+    real = graph.Sub(graph.Mul(a, c), graph.Mul(b, d))
+    return graph.Concat(real, graph.Add(graph.Mul(a, d), graph.Mul(b, c)), axis=-1)

@@ -1,0 +1,96 @@
+"""onnxruntime's fused embeddings, and the position biases of T5 and its kin."""
+
+import numpy as np
+
+from ...._dtypes import INT32, INT64, Array
+from ...._errors import ConversionError
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import iota, static_length
+from ..norms import layer_norm, widen
+from .common import MICROSOFT, add, is_read, required
+from .layer_norms import FUSED_EPSILON
+
+
+def _indices(graph: Graph, node: Node, positions: Tensor | None) -> list[Tensor | None]:
+    """Into the tables of words, positions and segments, which are inputs 2 to 4."""
+    words, segments = node.inputs[:2]
+    if (segments is None) != (node.input(4) is None):
+        raise ConversionError("it needs both segment ids and a segment embedding, or neither")
+    return [words, positions or iota(graph, graph.length(words, 1)), segments]
+
+
+def _mask_index(graph: Graph, node: Node) -> Tensor | None:
+    """The number of words in each row; onnxruntime gives zeros where there is no mask."""
+    if not is_read(node, 1):
+        return None
+    if (mask := node.input(7)) is None:
+        return graph.Expand(np.int32(0), graph.length(node.inputs[0], 0))
+    return graph.ReduceSum(graph.cast(graph.Equal(mask, 1), INT32), [1], keepdims=0)
+
+
+@onnx_expansion("EmbedLayerNormalization", MICROSOFT)
+def embed_layer_norm(graph: Graph, node: Node, *inputs: Tensor) -> tuple[Tensor | None, ...]:
+    tables, gain, bias = inputs[2:5], inputs[5], inputs[6]
+    lookups = zip(tables, _indices(graph, node, node.input(8)), strict=True)
+    total = add(graph, *(widen(graph, graph.Gather(table, ids)) for table, ids in lookups if table))
+    y = layer_norm(graph, total, gain, bias, node.attributes.get("epsilon", FUSED_EPSILON))
+    total = graph.cast(total, gain.dtype) if is_read(node, 2) else None
+    return graph.cast(y, gain.dtype), _mask_index(graph, node), total
+
+
+@onnx_expansion("QEmbedLayerNormalization", MICROSOFT)
+def quantized_embed_layer_norm(graph: Graph, node: Node, *inputs: Tensor) -> tuple[Tensor | None, ...]:
+    """Only the rows that are picked are dequantised."""
+    picks = [*_indices(graph, node, None), None, None]
+    *rows, gain, bias = (
+        graph.DequantizeLinear(graph.Gather(codes, ids) if ids else codes, scale, zero_point)
+        for codes, scale, zero_point, ids in zip(inputs[2:7], inputs[8:13], inputs[13:18], picks, strict=True)
+        if codes
+    )
+    y = layer_norm(graph, add(graph, *rows), gain, bias, node.attributes.get("epsilon", FUSED_EPSILON))
+    return y, _mask_index(graph, node)
+
+
+@onnx_expansion("TorchEmbedding", MICROSOFT)
+def torch_embedding(graph: Graph, node: Node, table: Tensor, indices: Tensor, *_: Tensor) -> Tensor:
+    return graph.Gather(table, indices)  # its other inputs only bear on gradients
+
+
+def _buckets(count: int, farthest: int, is_bidirectional: bool) -> Array:
+    """T5's bucket for a key at each offset from -farthest to farthest from its query."""
+    offsets = np.arange(-farthest, farthest + 1)
+    count //= 2 if is_bidirectional else 1
+    distances, exact = np.abs(offsets) if is_bidirectional else np.maximum(-offsets, 0), count // 2
+    if not 0 < exact < farthest:
+        raise ConversionError(f"its max_distance of {farthest} does not suit {count} buckets a side")
+    logs = np.log(np.float32(np.maximum(distances, exact) / exact)) / np.log(np.float32(farthest / exact))
+    far = np.minimum(exact + (logs * np.float32(count - exact)).astype(INT64), count - 1)
+    return np.where(distances < exact, distances, far) + count * (is_bidirectional & (offsets > 0))
+
+
+@onnx_expansion("RelativePositionBias", MICROSOFT)
+def relative_position_bias(graph: Graph, node: Node, table: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
+    count, farthest = static_length(table, 0), required(node, "max_distance")
+    offsets = graph.Sub(iota(graph, keys), graph.Unsqueeze(iota(graph, queries), [1]))
+    buckets = graph.Gather(
+        _buckets(count, farthest, bool(node.attributes.get("is_bidirectional"))),
+        graph.Add(graph.Clip(offsets, -farthest, farthest), farthest),
+    )
+    by_head = graph.Reshape(table, [1, -1, count])  # it is declared as (buckets, heads), but stored by head
+    return graph.Gather(by_head, buckets, axis=2)
+
+
+@onnx_expansion("GatedRelativePositionBias", MICROSOFT)
+def gated_relative_position_bias(graph: Graph, node: Node, *inputs: Tensor) -> Tensor:
+    query, query_bias, position_bias, weights, bias, head_gain = inputs[:6]
+    if node.input(6) is not None:
+        raise ConversionError("its token_offset, for a batch without padding, is not converted")
+    heads = graph.Reshape(graph.Add(query, query_bias), [0, 0, required(node, "num_heads"), -1])
+    projected = graph.Add(graph.MatMul(graph.Transpose(heads, perm=[0, 2, 1, 3]), weights), bias)
+    gates = graph.Sigmoid(graph.ReduceSum(graph.Reshape(projected, [0, 0, 0, 2, -1]), [-1], keepdims=0))
+    update, reset = graph.Split(gates, axis=-1, outputs=2)
+    gate = graph.Add(graph.Mul(update, graph.Sub(graph.Mul(reset, head_gain), 1)), 2)
+    return graph.Mul(gate, position_bias)
