@@ -15,6 +15,7 @@ from .._network import create_network
 from .emit import Body
 from .nodes import Node
 from .registry import Rule
+from .structure import all_nodes
 from .tensors import BYTES, MISSING, Tensor, constant_tensor, elem_type_of
 
 
@@ -116,8 +117,9 @@ def _inline(
     for initializer in fragment.initializers:
         name = initializer.name
         shared[name] = body.store.add_tensor(initializer)
-    for proto in fragment.nodes:
+    for proto in all_nodes(fragment.nodes):
         proto.input[:] = [shared.get(name, name) for name in proto.input]
+    for proto in fragment.nodes:
         body.append(proto)
     if any(proto.domain for proto in fragment.nodes):  # ONNX cannot infer through a plugin
         for _, result in results:

@@ -7,7 +7,7 @@ import pytest
 
 import trt_converters as tc
 from tests.onnx_models.contrib.fused import assert_converts, fused_node, normal, run_on_one_thread, weights
-from tests.onnx_models.harness import Const, assert_untouched
+from tests.onnx_models.harness import Const, assert_untouched, from_text
 
 f16, f32, i32, i64, u8 = np.float16, np.float32, np.int32, np.int64, np.uint8
 X, Y, BIAS = normal(2, 3, 8, scale=3), normal(2, 3, 8), weights(8)
@@ -128,7 +128,8 @@ def test_against_the_formula(op_type, inputs, attributes, expected):
 
 
 def test_gelu_is_left_to_the_parser():
-    assert_untouched(fused_node("Gelu", X)[0])
+    text = "g (float[2, 8] x) => (float[2, 8] y) { y = com.microsoft.Gelu(x) }"
+    assert_untouched(from_text(text, domains=', "com.microsoft": 1'))
 
 
 @pytest.mark.parametrize(

@@ -82,3 +82,9 @@ def restore_padding(graph: Graph, node: Node, packed: Tensor, offsets: Tensor) -
     places = graph.ScatterElements(tokens, tokens, iota(graph, graph.length(tokens, 0)))
     places = graph.Min(graph.Reshape(places, graph.Shape(offsets)), graph.length(packed, 0))
     return graph.Gather(graph.Pad(packed, [0, 0, 1, 0]), places)  # padding reads the added row of zeros
+
+
+@onnx_expansion(["MemcpyFromHost", "MemcpyToHost"])
+def drop_device_copy(graph: Graph, node: Node, x: Tensor) -> Tensor:
+    """A model that was optimised for a GPU and saved has these around each op that ran on the CPU."""
+    return graph.Identity(x)
