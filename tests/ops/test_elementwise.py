@@ -214,3 +214,19 @@ def test_bools_with_a_broadcast_constant_layer(op):
             case, op, values, constant, [x, case.network.add_constant((1, 1, 1), constant).get_output(0)]
         )
     case.verify()
+
+
+@pytest.mark.parametrize("op", ["fmod", "remainder", "floor_divide"])
+def test_long_division_at_its_ties(op):
+    """Divisors at both ends of the scaled range, and quotients halfway between two digits."""
+    random = np.random.default_rng(0)
+    count = 20_000
+    mantissas = random.choice([0, 0x3504F3, 0x123456], count) + random.integers(-3, 4, count)
+    b = (random.integers(0, 200, count) << 23) + mantissas
+    b = abs(b).astype(np.int32).view(np.float32) * random.choice(np.float32([-1, 1]), count)
+    quotients = (
+        random.integers(1, 2 ** random.integers(1, 11, count)) * 0.5 * 1024.0 ** random.integers(0, 4, count)
+    )
+    a = (b * quotients).astype(np.float32).view(np.int32) + random.integers(0, 3, count, np.int32)
+    keep = b != 0
+    Case().add(op, Input(a.view(np.float32)[keep]), Input(b[keep])).evaluate()

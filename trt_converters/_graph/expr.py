@@ -7,15 +7,17 @@ rules out costs nothing, and a call that fails its checks leaves the network as 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._backend import ILayer, ITensor, trt
 from .._dtypes import BOOL, FLOAT32, INT32, UINT8, Array, DType, from_trt, to_trt
 from .call import Call
 
 Shape = tuple[int, ...]
+ExprLike: TypeAlias = "Expr | ArrayLike"  # numbers take the dtype of the expression beside them
 
 
 class Expr:
@@ -35,11 +37,12 @@ class Expr:
         self.array: Array = None  # set for constants
         self._emit, self._inputs = emit, inputs
         self._tensor: ITensor | None = None
+        self.tree_size: int = sum(x.tree_size + 1 for x in inputs)  # counting a reused value at each use
         # The values whose shapes were broadcast into this one's.
         self.extents = frozenset([object()] if any(size != 1 for size in shape) else [])
 
     @staticmethod
-    def constant(call: Call, value: Any, dtype: DType | None = None) -> Expr:
+    def constant(call: Call, value: ArrayLike, dtype: DType | None = None) -> Expr:
         array = np.asarray(value, dtype)
         result = Expr(call, array.dtype, array.shape)
         result.array = array
@@ -76,7 +79,7 @@ class Expr:
         elif self._tensor is None:
             self._tensor = self.call.constant(self.array)
 
-    def like(self, value: Any) -> Expr:
+    def like(self, value: ExprLike) -> Expr:
         return value if isinstance(value, Expr) else Expr.constant(self.call, value, self.dtype)
 
     def with_rank(self, rank: int) -> Expr:
@@ -101,28 +104,28 @@ class Expr:
             return self.to(FLOAT32).to(dtype)  # standard TensorRT casts uint8 only to and from floats
         return _apply([self], dtype, lambda x: x.astype(dtype), lambda n, x: n.add_cast(x, to_trt(dtype)))
 
-    def __add__(self, other: Any) -> Expr:
+    def __add__(self, other: ExprLike) -> Expr:
         return _arithmetic("SUM", np.add, self, self.like(other), neutral=0)
 
-    def __sub__(self, other: Any) -> Expr:
+    def __sub__(self, other: ExprLike) -> Expr:
         return _arithmetic("SUB", np.subtract, self, self.like(other), neutral=0)
 
-    def __rsub__(self, other: Any) -> Expr:
+    def __rsub__(self, other: ExprLike) -> Expr:
         return self.like(other) - self
 
-    def __mul__(self, other: Any) -> Expr:
+    def __mul__(self, other: ExprLike) -> Expr:
         return _arithmetic("PROD", np.multiply, self, self.like(other), neutral=1)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __truediv__(self, other: Any) -> Expr:
+    def __truediv__(self, other: ExprLike) -> Expr:
         """For floats, and only an estimate: see `floats.divide`."""
         return _binary("DIV", np.divide, self, self.like(other))
 
-    def __rtruediv__(self, other: Any) -> Expr:
+    def __rtruediv__(self, other: ExprLike) -> Expr:
         return self.like(other) / self
 
-    def __floordiv__(self, other: Any) -> Expr:
+    def __floordiv__(self, other: ExprLike) -> Expr:
         """For lengths only: on data, integer division may run in float32."""
         return _binary("FLOOR_DIV", np.floor_divide, self, self.like(other))
 
@@ -132,13 +135,13 @@ class Expr:
     def __abs__(self) -> Expr:
         return where(self < 0, -self, self) if self.dtype.kind == "i" else _unary("ABS", np.abs, self)
 
-    def __lt__(self, other: Any) -> Expr:
+    def __lt__(self, other: ExprLike) -> Expr:
         return _binary("LESS", np.less, self, self.like(other), BOOL)
 
-    def __gt__(self, other: Any) -> Expr:
+    def __gt__(self, other: ExprLike) -> Expr:
         return _binary("GREATER", np.greater, self, self.like(other), BOOL)
 
-    def equals(self, other: Any) -> Expr:
+    def equals(self, other: ExprLike) -> Expr:
         return _binary("EQUAL", np.equal, self, self.like(other), BOOL)
 
     def __invert__(self) -> Expr:
@@ -169,7 +172,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def _apply(operands: list[Expr], dtype: DType, fold: Callable[..., Any], emit: Callable[..., ILayer]) -> Expr:
+def _apply(
+    operands: list[Expr], dtype: DType, fold: Callable[..., Array], emit: Callable[..., ILayer]
+) -> Expr:
     call = operands[0].call
     if all(x.array is not None for x in operands):
         with np.errstate(all="ignore"):
@@ -209,9 +214,11 @@ def _logical(operation: str, fold: np.ufunc, a: Expr, b: Expr, neutral: bool) ->
     return a.to(INT32) + b.to(INT32) > int(neutral)
 
 
-def where(condition: Expr, a: Any, b: Any) -> Expr:
+def where(condition: Expr, a: ExprLike, b: ExprLike) -> Expr:
     """A number on one side takes the other side's dtype."""
-    a, b = (a, a.like(b)) if isinstance(a, Expr) else (b.like(a), b)
+    typed = a if isinstance(a, Expr) else b
+    assert isinstance(typed, Expr)
+    a, b = typed.like(a), typed.like(b)
     assert a.dtype == b.dtype, (a.dtype, b.dtype)
     if condition.scalar is not None:
         chosen, dropped = (a, b) if condition.scalar else (b, a)
@@ -220,17 +227,22 @@ def where(condition: Expr, a: Any, b: Any) -> Expr:
     return _apply([condition, a, b], a.dtype, np.where, lambda n, c, a, b: n.add_select(c, a, b))
 
 
-def larger(a: Expr, b: Any) -> Expr:
+def larger(a: Expr, b: ExprLike) -> Expr:
     """TensorRT's own MAX, for values that hold no NaN and whose zeros need no sign."""
     return _binary("MAX", np.maximum, a, a.like(b))
 
 
-def smaller(a: Expr, b: Any) -> Expr:
+def smaller(a: Expr, b: ExprLike) -> Expr:
     return _binary("MIN", np.minimum, a, a.like(b))
 
 
 def floor(x: Expr) -> Expr:
     return _unary("FLOOR", np.floor, x)
+
+
+def log(x: Expr) -> Expr:
+    """Natural, and only an estimate."""
+    return _unary("LOG", np.log, x)
 
 
 def round_half_even(x: Expr) -> Expr:
