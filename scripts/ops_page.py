@@ -43,7 +43,7 @@ def _signature(name: str) -> str:
 
 def render() -> str:
     lines = [_INTRODUCTION]
-    detailed = ["add_input", "mark_output", "constant"]
+    detailed = ["add_input", "mark_output", "constant", "finalize"]
     for name, op in sorted(OPS.items()):
         has_more = "\n\n" in (inspect.getdoc(op.function) or "")
         detailed += [name] * has_more

@@ -14,7 +14,8 @@ PACKAGE = Path(tc.__file__).parent
 # A name may be added here, and never taken away.
 PROMISED = """
     BuildError ConversionError CustomKernel DTypeError Error EvaluationError ExecutionError ModelError Runner
-    UnavailableError Value add_input build_engine build_onnx constant create_network evaluate export kernels
+    UnavailableError Value add_input build_engine build_onnx constant create_network evaluate export
+    finalize kernels
     mark_output onnx_converter reference register_plugins rewrite
     Profile
 """

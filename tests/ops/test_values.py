@@ -210,3 +210,39 @@ def test_kernels_on_rtx_raise_before_any_layer_is_added():
         with pytest.raises(tc.UnavailableError, match="TensorRT-RTX"):
             call()
     assert network.num_layers == 0
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n, x: tc.add(n, x, 1),
+        lambda n, x: tc.cast(n, x, np.int32),
+        lambda n, x: tc.mark_output(n, x, "y"),
+        lambda n, x: tc.Value(n.add_identity(x.tensor).get_output(0), x.dtype),
+    ],
+)
+def test_a_result_keeps_its_network_alive_and_then_lets_it_go(make):
+    network = tc.create_network()
+    result = make(network, tc.add_input(network, "x", np.uint32, (4,)))
+    reference = weakref.ref(network)
+    del network
+    assert reference() is not None
+    assert tuple(result.shape) == (4,)
+    del result
+    assert reference() is None
+
+
+def test_renamed_edges_keep_their_true_dtypes():
+    network = tc.create_network()
+    unused = tc.add_input(network, "unused", np.uint16, (1,))
+    x = tc.add_input(network, "x", np.uint32, (1,))
+    network.remove_tensor(unused.tensor)
+    dropped = tc.mark_output(network, tc.add(network, x, 2), "dropped")
+    first = tc.mark_output(network, tc.add(network, x, 1), "first")
+    second = tc.mark_output(network, tc.cast(network, x, np.int32), "second")
+    network.unmark_output(dropped)
+    x.tensor.name, first.name, second.name = "input", "sum", "first"
+
+    results = tc.evaluate(network, {"input": np.uint32([2**31])})
+    assert {name: y.tolist() for name, y in results.items()} == {"sum": [2**31 + 1], "first": [-(2**31)]}
+    assert b'"dtypes": {"input": "uint32", "sum": "uint32"}' in tc.build_engine(network)

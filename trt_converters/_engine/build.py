@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from .. import _edges
 from .._backend import BuilderConfig, Network, is_rtx, trt
 from .._errors import BuildError
 from .._log import listen, shared_logger
+from .._ops.types import finalize
 from .monitors import record_errors, watch_progress
 from .options import BuildOptions
 from .profiles import Profile, add_profile, network_inputs, resolve_profiles
@@ -107,7 +107,7 @@ def build_network(
         stack.enter_context((options or BuildOptions()).applied_to(config))
         if list_kernels:
             config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-        _edges.stamp(network)
+        finalize(network)
         stack.enter_context(watch_progress(config, progress))
         if configure is not None:
             configure(config)

@@ -1,20 +1,22 @@
 """One call of a converter: the names of its layers, its constants and its errors."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from .._backend import ILayer, ITensor, Network, trt
-from .._dtypes import BFLOAT16, FLOAT32, Array, to_trt
+from .._dtypes import BFLOAT16, FLOAT32, Array, DType, to_trt
 from .._errors import ConversionError
 from .._log import listen
+from . import ownership
 
 _SHARED_CONSTANT_BYTES = 4096
 
 
 class Call:
-    def __init__(self, network: Network, op: str, name: str | None = None) -> None:
+    def __init__(
+        self, network: Network, op: str, name: str | None = None, *, any_typing: bool = False
+    ) -> None:
         self.network = network
         self.op = op
         self.title = f'{op} "{name}"' if name else op
@@ -22,15 +24,16 @@ class Call:
             raise self.error(
                 f"the first argument must be an INetworkDefinition, not {type(network).__name__}."
             )
-        if not network.get_flag(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED):
+        if not any_typing and not network.get_flag(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED):
             raise self.error(
                 "the network is weakly typed, so TensorRT may change its precisions. "
                 "Create it with the STRONGLY_TYPED flag, as trt_converters.create_network() does."
             )
+        ownership.register(network)
         self.first_layer = network.num_layers
         self.label = f"{name}:{op}_{self.first_layer}" if name else f"{op}_{self.first_layer}"
         self._layer_count = 0
-        self._constants: dict[Any, ITensor] = {}
+        self._constants: dict[tuple[DType, tuple[int, ...], bytes], ITensor] = {}
 
     def error(self, message: str, kind: type[ConversionError] = ConversionError) -> ConversionError:
         return kind(f"{self.title}: {message}")

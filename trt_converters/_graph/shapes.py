@@ -28,6 +28,7 @@ def _shape(lengths: Sequence[Length]) -> list[int]:
 
 def lengths_of(x: Expr) -> list[Expr]:
     shape = Expr(x.call, INT64, (x.rank,), lambda network, x: network.add_shape(x), [x])
+    shape.tree_size = 0  # it reads no values
     return [as_length(x.call, size) if size >= 0 else element(shape, i) for i, size in enumerate(x.shape)]
 
 

@@ -24,6 +24,7 @@ from .._dtypes import (
     reinterpret,
 )
 from .._errors import DTypeError
+from . import ownership
 from .call import Call
 from .expr import Expr, look_up
 
@@ -51,6 +52,7 @@ class Value:
             raise DTypeError(f"Value: expected an ITensor, not {type(tensor).__name__}.")
         if from_trt(tensor.dtype) != carrier:
             raise DTypeError(f"Value: {self.dtype} is held in {carrier}, but {describe(tensor)}.")
+        ownership.keep_alive(tensor)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,11 +64,12 @@ class Value:
 
 @dataclass
 class _Origin:
-    """What is known of a converter's result. It holds no tensor, which would keep the network alive."""
+    """What is known of a converter's result."""
 
     layer: int
     array: Array | None = None
     may_have_wrapped: bool = False
+    tree_size: int = 0
 
 
 # By the Python object, which the bindings keep unique while anyone holds it. A name could change.
@@ -184,6 +187,7 @@ def read(call: Call, operand: Operand, dtype: DType, *, wrapping: bool = False) 
     if origin and origin.array is not None:
         return Expr.constant(call, origin.array)
     x = Expr.of(call, carrier_tensor(call.network, tensor) if origin else tensor).to(carrier_of(dtype))
+    x.tree_size += origin.tree_size if origin else 0
     return _hidden_from_compiler(x) if origin and origin.may_have_wrapped and not wrapping else x
 
 
@@ -213,7 +217,8 @@ def write(x: Expr, dtype: DType, *, may_have_wrapped: bool = False) -> Result:
     elif network.num_layers == x.call.first_layer:  # x + 0 is x, but naming the result must not rename x
         tensor = x.call.add(lambda network: network.add_identity(x.tensor()))
     x.call.shape_of(tensor)
+    ownership.keep_alive(tensor, network)
     last = network.num_layers - 1
     if dtype != FLOAT8 and network.get_layer(last).get_output(0) is tensor:
-        _origins[tensor] = _Origin(last, x.array, may_have_wrapped)
+        _origins[tensor] = _Origin(last, x.array, may_have_wrapped, x.tree_size)
     return Value(tensor, dtype) if dtype == UINT8 or edge_of(dtype) != dtype else tensor

@@ -7,9 +7,11 @@ import numpy as np
 from .._backend import Network
 from .._dtypes import FLOAT8, FLOAT32, INT8, INT32, LAYER_FLOATS, UINT8, DType
 from .._graph import floats, shapes
+from .._graph.barriers import barrier
 from .._graph.call import Call
 from .._graph.expr import Expr, is_inf, is_nan, larger, round_half_even, smaller, where
 from .._graph.floats import divide, saturate
+from .._graph.fusion import LARGEST_TREE
 from .._graph.quantized import to_float8
 from .._graph.values import Operand, Result, common_dtype, read, write
 from .._plugins import layers as kernel_layers
@@ -19,6 +21,7 @@ __all__ = ["dynamic_quantize"]
 
 Quantized = tuple[Expr, Expr, Expr | None]
 
+_USES = 100  # about how often the tree of q holds that of x
 _ROW_LENGTHS = range(32, 2**14 + 1)  # long enough to shrink the data, short enough for one block
 
 
@@ -60,6 +63,7 @@ def dynamic_quantize(
         q, scale = Expr.of(call, tensors[0]), Expr.of(call, tensors[1])
         zero_point = None if tensors[2] is None else Expr.of(call, tensors[2])
     else:
+        data = barrier(data) if data.tree_size * _USES > LARGEST_TREE else data
         q, scale, zero_point = lower(_Data(data.to(FLOAT32), per_row))
         if not per_row:
             shape = [1] if scheme == "mnn" else []

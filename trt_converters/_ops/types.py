@@ -10,7 +10,7 @@ from .. import _edges
 from .._backend import MAX_RANK, ITensor, Network, trt
 from .._dtypes import ALL, FLOAT64, UINT8, carrier_of, edge_of, to_trt
 from .._errors import DTypeError
-from .._graph import casts, tracing
+from .._graph import barriers, casts, ownership, tracing
 from .._graph.call import Call
 from .._graph.expr import Expr
 from .._graph.values import (
@@ -29,7 +29,7 @@ from .._log import listen
 from .elementwise import run_kernel
 from .registry import Impl, check_dtype, converter, wants_kernel
 
-__all__ = ["add_input", "cast", "constant", "mark_output"]
+__all__ = ["add_input", "cast", "constant", "finalize", "mark_output"]
 
 
 def _check_edge_name(call: Call, name: str) -> None:
@@ -88,8 +88,19 @@ def mark_output(network: Network, value: Operand, name: str) -> ITensor:
             f'another tensor of the network is named "{name}". Rename it, or choose another name.'
         )
     network.mark_output(value)
+    ownership.keep_alive(value, network)
     _edges.declare(network, name, dtype)
     return value
+
+
+def finalize(network: Network) -> None:
+    """Make a finished network ready for a builder of your own. `build_engine` does this itself.
+
+    It records the true dtypes under the present names of the inputs and outputs. Where a long elementwise
+    chain would fuse with a reduction, which stalls the builder, it puts a copy between them.
+    """
+    barriers.add_barriers(Call(network, "finalize", any_typing=True))
+    _edges.stamp(network)
 
 
 def constant(network: Network, array: Any, dtype: Any = None, *, name: str | None = None) -> Result:
