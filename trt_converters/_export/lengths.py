@@ -100,6 +100,8 @@ def _trace(writer: Writer, tensor: ITensor, depth: int) -> list[Length] | None:
         return read_weights(layer.weights).tolist()
     if kind == "SHAPE":
         return lengths_of(layer.get_input(0))
+    if kind == "CONDITIONAL_INPUT":
+        return values_of(writer, layer.get_input(0), depth)
     if kind not in ("CAST", "IDENTITY", "SHUFFLE", "CONCATENATION", "GATHER", "SLICE", "ELEMENTWISE"):
         return None
     inputs = inputs_of(layer)

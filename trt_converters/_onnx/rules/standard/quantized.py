@@ -46,6 +46,18 @@ def _layout(node: Node, zero_point: Any) -> tuple[Any, dict[str, Any]]:
     return zero_point, {} if is_per_tensor else {"axis": node.attributes["axis"], "block_size": block_size}
 
 
+def _has_scalar_data(node: Node) -> str | None:
+    is_native = node.inputs[0].rank == 0 and not _is_refused(node)
+    return "TensorRT gives a quantised scalar the shape (1,)" if is_native else None
+
+
+@onnx_expansion(["QuantizeLinear", "DequantizeLinear"], when=_has_scalar_data)
+def quantize_scalar_as_vector(graph: Graph, node: Node, x: Tensor, *parameters: Tensor | None) -> Tensor:
+    scalars = [None if parameter is None else graph.Reshape(parameter, []) for parameter in parameters]
+    (vector,) = graph.again(graph.Reshape(x, [1]), *scalars, axis=0)
+    return graph.Reshape(vector, [])
+
+
 @converter("QuantizeLinear", when=_is_refused)
 def quantize(network: Network, node: Node, x: Any, scale: Any, zero_point: Any) -> Any:
     dtype = node.outputs[0].dtype

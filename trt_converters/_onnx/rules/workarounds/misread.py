@@ -62,6 +62,16 @@ def with_scalars(graph: Graph, node: Node, *bounds: Tensor) -> Any:
     return graph.again(*(graph.Reshape(bound, []) for bound in bounds))
 
 
+def _tiles_a_scalar(node: Node) -> str | None:
+    is_scalar = node.inputs[0].rank == 0 or node.inputs[1].size == 0
+    return "a Tile of a scalar crashes TensorRT's builder" if is_scalar else None
+
+
+@onnx_expansion("Tile", when=_tiles_a_scalar)
+def tile_of_scalar(graph: Graph, node: Node, x: Tensor, *_: Tensor) -> Tensor:
+    return graph.Identity(x)
+
+
 def _leaves_out_upper(node: Node) -> str | None:
     if all(attribute.name != "upper" for attribute in node.proto.attribute):
         return "without the attribute, TensorRT takes the lower triangle and ONNX the upper"
