@@ -1,6 +1,7 @@
 """onnxruntime's activations, with the sums that it fuses into them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,27 +29,24 @@ def swish(graph: Graph, x: Tensor, alpha: float = 1.0) -> Tensor:
 
 def activate(graph: Graph, x: Tensor, name: str | None, parameters: Sequence[float] = ()) -> Tensor:
     """Apply an activation that an attribute names. Parameters that are left out have ONNX's defaults."""
-    match name, *parameters:
-        case None | "", *_:
-            return x
-        case "Clip", low, high:
+    if not name:
+        return x
+    if name in _ATTRIBUTES:
+        attributes: dict[str, Any] = dict(zip(_ATTRIBUTES[name], parameters, strict=False))
+        return graph.op(name, x, **attributes)
+    match name, parameters:
+        case "Clip", (low, high):
             return graph.Clip(x, low, high)
-        case "Affine", alpha, beta:
-            return graph.Add(graph.Mul(x, alpha), beta)
-        case "ScaledTanh", alpha, beta:
+        case "ScaledTanh", (alpha, beta):
             return graph.Mul(graph.Tanh(graph.Mul(x, beta)), alpha)
-        case "ParametricSoftplus", alpha, beta:
+        case "ParametricSoftplus", (alpha, beta):
             return graph.Mul(graph.Softplus(graph.Mul(x, beta)), alpha)
-        case "Silu", *_:
+        case "Silu", ():
             return swish(graph, x)
-        case "QuickGelu", alpha:
+        case "QuickGelu", (alpha,):
             return swish(graph, x, alpha)
-        case "Gelu", *_:
-            return graph.Gelu(x, approximate="tanh" if any(parameters) else "none")
-        case "FastGelu", *_:
-            return graph.Gelu(x, approximate="tanh")
-        case str(op_type), *_ if op_type in _ATTRIBUTES:
-            return graph.op(op_type, x, **dict(zip(_ATTRIBUTES[op_type], parameters, strict=False)))
+        case "Gelu" | "FastGelu", () | (_,):  # the parameter, if any, asks for the tanh form
+            return graph.Gelu(x, approximate="tanh" if name == "FastGelu" or any(parameters) else "none")
     raise ConversionError(f'there is no activation "{name}" with {len(parameters)} parameters')
 
 

@@ -37,8 +37,8 @@ def embed_layer_norm(graph: Graph, node: Node, *inputs: Tensor) -> tuple[Tensor 
     lookups = zip(tables, _indices(graph, node, node.input(8)), strict=True)
     total = add(graph, *(widen(graph, graph.Gather(table, ids)) for table, ids in lookups if table))
     y = layer_norm(graph, total, gain, bias, node.attributes.get("epsilon", FUSED_EPSILON))
-    total = graph.cast(total, gain.dtype) if is_read(node, 2) else None
-    return graph.cast(y, gain.dtype), _mask_index(graph, node), total
+    unnormalized = graph.cast(total, gain.dtype) if is_read(node, 2) else None
+    return graph.cast(y, gain.dtype), _mask_index(graph, node), unnormalized
 
 
 @onnx_expansion("QEmbedLayerNormalization", MICROSOFT)

@@ -50,9 +50,10 @@ def standard_grid_sample(graph: Graph, node: Node, x: Tensor, grid: Tensor) -> T
 def unfold(graph: Graph, node: Node, x: Tensor) -> Tensor:
     rank, size, step = rank_of(x), required(node, "size"), node.attributes.get("step", 1)
     axis = node.attributes.get("dim", -1) % rank
-    if step < 1 or size > (x.shape[axis] or size):
+    length = graph.length(x, axis)
+    if step < 1 or (length.is_constant and size > length.constant):
         raise ConversionError(f"windows of {size} at steps of {step} do not fit axis {axis} of {x.shape}")
-    starts = graph.Range(0, graph.Sub(_scalar(graph, graph.length(x, axis)), size - 1), step)
+    starts = graph.Range(0, graph.Sub(_scalar(graph, length), size - 1), step)
     windows = graph.Gather(x, graph.Add(graph.Unsqueeze(starts, [1]), np.arange(size)), axis=axis)
     return graph.Transpose(windows, perm=[*range(axis + 1), *range(axis + 2, rank + 1), axis + 1])
 
