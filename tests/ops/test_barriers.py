@@ -72,9 +72,10 @@ def test_residual_connections_around_products_are_no_chain():
                 Step(Fusion.REDUCTION, [n], [("mean", n)]),
                 Step(Fusion.ELEMENTWISE, [n, ("mean", n)], [("centred", n)]),
                 Step(middle, [("centred", n)], [("product", n)]),
-                Step(Fusion.ELEMENTWISE, [n, ("product", n)], [n + 1]),
+                Step(Fusion.ELEMENTWISE, [("centred", n)], [("scale", n)]),
+                Step(Fusion.ELEMENTWISE, [n, ("scale", n), ("product", n)], [n + 1]),
             ]
         return steps
 
-    assert edges_to_cut(blocks(Fusion.OWN_KERNEL)) == []
-    assert Edge(116, 29) in edges_to_cut(blocks(Fusion.ELEMENTWISE))
+    assert edges_to_cut(blocks(Fusion.OWN_KERNEL)) == edges_to_cut(blocks(Fusion.VECTOR_PRODUCT)) == []
+    assert Edge(145, 29) in edges_to_cut(blocks(Fusion.ELEMENTWISE))

@@ -11,7 +11,7 @@ from .call import Call
 from .expr import Expr
 from .fusion import Fusion, Step, edges_to_cut, fusion_of_product
 
-_REDUCTIONS = {"EINSUM", "NORMALIZATION", "RAGGED_SOFTMAX", "REDUCE", "SOFTMAX", "TOPK"}
+_REDUCTIONS = {"NORMALIZATION", "RAGGED_SOFTMAX", "REDUCE", "SOFTMAX", "TOPK"}
 _ELEMENTWISE = {"ACTIVATION", "CAST", "CONCATENATION", "DEQUANTIZE", "ELEMENTWISE", "FILL", "GATHER"}
 _ELEMENTWISE |= {"IDENTITY", "ONE_HOT", "PADDING", "PARAMETRIC_RELU", "QUANTIZE", "RESIZE", "SCALE", "SELECT"}
 _ELEMENTWISE |= {"SHUFFLE", "SLICE", "SQUEEZE", "UNARY", "UNSQUEEZE"}
@@ -90,6 +90,8 @@ def _fusion_of(layer: ILayer, kind: str, is_quantized: bool) -> Fusion:
         layer.__class__ = trt.IMatrixMultiplyLayer
         left, right = _as_matrix(layer.get_input(0), layer.op0), _as_matrix(layer.get_input(1), layer.op1)
         return fusion_of_product(left, right)
+    if kind == "EINSUM":
+        return Fusion.VECTOR_PRODUCT
     if kind in _REDUCTIONS:
         return Fusion.REDUCTION
     return Fusion.ELEMENTWISE if kind in _ELEMENTWISE else Fusion.OWN_KERNEL

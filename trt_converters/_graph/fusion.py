@@ -6,16 +6,16 @@ reduction, after it or beside it. So no reduction may share a kernel with a larg
 """
 
 import enum
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-LARGEST_TREE = 50_000  # nodes; TensorRT-RTX 1.7 takes about 2 µs for each
+LARGEST_TREE = 200_000  # nodes; TensorRT-RTX 1.7 takes about 2 µs for each
 
 
 class Fusion(enum.Enum):
     ELEMENTWISE = enum.auto()  # and data movement: it fuses with its neighbours
     REDUCTION = enum.auto()
+    VECTOR_PRODUCT = enum.auto()  # a matrix product that may have one row or column, and then is a reduction
     OWN_KERNEL = enum.auto()  # as a convolution or a barrier
 
 
@@ -32,12 +32,45 @@ class Edge(NamedTuple):
     value: Hashable
 
 
+Sources = list[list[tuple[int, Hashable]]]  # for each step, the producer and the value of each input
+
+
 def edges_to_cut(steps: Sequence[Step]) -> list[Edge]:
     """The edges between a reduction and a group of elementwise steps that holds a large tree.
 
-    The steps must be in topological order.
+    The steps must be in topological order. The builder may run a step anywhere between the kernels that
+    it reads and those that read it, so this tries both the earliest and the latest stage.
     """
-    sources = _fusible_sources(steps)
+    producers = {value: position for position, step in enumerate(steps) for value in step.outputs}
+    sources = [[(producers[x], x) for x in step.inputs if x in producers] for step in steps]
+    edges: list[Edge] = []
+    for stages in _earliest_and_latest_stages(steps, sources):
+        edges += _edges_of_large_trees(steps, _fusible(steps, sources, stages))
+    return list(dict.fromkeys(edges))
+
+
+def _earliest_and_latest_stages(steps: Sequence[Step], sources: Sources) -> tuple[list[int], list[int]]:
+    """The most kernels on a path from an input to each step, and from each step to an output."""
+    is_kernel = [step.fusion in (Fusion.VECTOR_PRODUCT, Fusion.OWN_KERNEL) for step in steps]
+    before, after = [0] * len(steps), [0] * len(steps)
+    for reader, found in enumerate(sources):
+        before[reader] = max((before[source] + is_kernel[source] for source, _ in found), default=0)
+    for reader in reversed(range(len(steps))):
+        for source, _ in sources[reader]:
+            after[source] = max(after[source], after[reader] + is_kernel[reader])
+    return before, after
+
+
+def _fusible(steps: Sequence[Step], sources: Sources, stages: list[int]) -> Sources:
+    def may_fuse(source: int, reader: int) -> bool:
+        kinds = steps[source].fusion, steps[reader].fusion
+        is_beside = stages[source] == stages[reader] or Fusion.VECTOR_PRODUCT in kinds
+        return is_beside and Fusion.OWN_KERNEL not in kinds
+
+    return [[edge for edge in found if may_fuse(edge[0], reader)] for reader, found in enumerate(sources)]
+
+
+def _edges_of_large_trees(steps: Sequence[Step], sources: Sources) -> list[Edge]:
     groups = _elementwise_groups(steps, sources)
 
     def is_cut(source: int, reader: int) -> bool:
@@ -48,43 +81,19 @@ def edges_to_cut(steps: Sequence[Step]) -> list[Edge]:
     tree_sizes: list[int] = []
     for reader, step in enumerate(steps):
         size = 1 + sum(tree_sizes[source] for source, _ in sources[reader] if not is_cut(source, reader))
-        tree_sizes.append(min(size, LARGEST_TREE + 1))
+        # A product ends a tree, or each residual connection of a model would double it.
+        tree_sizes.append(1 if step.fusion is Fusion.VECTOR_PRODUCT else min(size, LARGEST_TREE + 1))
         if size > LARGEST_TREE and step.fusion is Fusion.ELEMENTWISE:
             deep.add(groups[reader])
-    edges = (
+    return [
         Edge(reader, value)
         for reader, found in enumerate(sources)
         for source, value in found
         if is_cut(source, reader)
-    )
-    return list(dict.fromkeys(edges))
-
-
-def _fusible_sources(steps: Sequence[Step]) -> list[list[tuple[int, Hashable]]]:
-    """For each step, the producers that may share its kernel, with the values that it reads from them.
-
-    Two steps cannot share one if another kernel must run between them, as around a residual connection.
-    """
-    producers = {value: position for position, step in enumerate(steps) for value in step.outputs}
-    sources = [[(producers[x], x) for x in step.inputs if x in producers] for step in steps]
-    kernels = [position for position, step in enumerate(steps) if step.fusion is Fusion.OWN_KERNEL]
-    bits = defaultdict(int, {position: 1 << number for number, position in enumerate(kernels)})
-
-    before, after = [0] * len(steps), [0] * len(steps)  # sets of kernels, each with the step itself
-    for reader in range(len(steps)):
-        before[reader] = after[reader] = bits[reader]
-        for source, _ in sources[reader]:
-            before[reader] |= before[source]
-    for reader in reversed(range(len(steps))):
-        for source, _ in sources[reader]:
-            after[source] |= after[reader]
-    return [
-        [(source, value) for source, value in found if not after[source] & before[reader]]
-        for reader, found in enumerate(sources)
     ]
 
 
-def _elementwise_groups(steps: Sequence[Step], sources: list[list[tuple[int, Hashable]]]) -> list[int]:
+def _elementwise_groups(steps: Sequence[Step], sources: Sources) -> list[int]:
     """A label for each step. Connected elementwise steps share one."""
     parents = list(range(len(steps)))
 
@@ -102,9 +111,9 @@ def _elementwise_groups(steps: Sequence[Step], sources: list[list[tuple[int, Has
 
 
 def fusion_of_product(left: Sequence[int | None] | None, right: Sequence[int | None] | None) -> Fusion:
-    """A matrix product with one row or one column becomes a reduction. None stands for unknown."""
+    """From the shapes of its operands, in which None stands for an unknown length or rank."""
     if left is None or right is None or min(len(left), len(right)) < 2:
-        return Fusion.REDUCTION
+        return Fusion.VECTOR_PRODUCT
     rows = left[:-1] if all(length == 1 for length in right[:-2]) else left[-2:-1]
     is_matrix = any((length or 0) > 1 for length in rows) and (right[-1] or 0) > 1
-    return Fusion.OWN_KERNEL if is_matrix else Fusion.REDUCTION
+    return Fusion.OWN_KERNEL if is_matrix else Fusion.VECTOR_PRODUCT
