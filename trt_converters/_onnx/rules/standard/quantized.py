@@ -14,8 +14,7 @@ from ...probe import refusal
 from ...registry import onnx_expansion
 from ...tensors import MISSING, Tensor
 from ..common import converter
-
-_SUB_BYTE = {"int2": INT8, "int4": INT8, "uint2": UINT8, "uint4": UINT8}
+from ..contrib.low_bit.qdq import dequantize_low_bits, has_low_bit_weights
 
 
 def _is_refused(node: Node) -> str | None:
@@ -69,15 +68,9 @@ def quantize(network: Network, node: Node, x: Any, scale: Any, zero_point: Any) 
     return tc.quantize(network, x, scale, zero_point, dtype, **options)
 
 
-def _has_narrow_weights(node: Node) -> str | None:
-    constant = all(tensor is None or tensor.is_constant for tensor in (node.inputs[0], node.input(2)))
-    return _is_refused(node) if constant and getattr(node.inputs[0].dtype, "name", "") in _SUB_BYTE else None
-
-
-@onnx_expansion("DequantizeLinear", when=_has_narrow_weights)
-def widen_to_bytes(graph: Graph, node: Node, codes: Tensor, scale: Tensor, zero_point: Tensor | None) -> Any:
-    dtype = _SUB_BYTE[codes.dtype.name]
-    return graph.again(codes.constant.astype(dtype), scale, zero_point and zero_point.constant.astype(dtype))
+@onnx_expansion("DequantizeLinear", when=lambda node: has_low_bit_weights(node) and _is_refused(node))
+def low_bit_weights(graph: Graph, node: Node, *_: Tensor) -> Tensor:
+    return dequantize_low_bits(graph, node)
 
 
 def _has_symmetric_unsigned_weights(node: Node) -> str | None:

@@ -1,0 +1,1 @@
+"""onnxruntime's attention ops and rotary embeddings."""

@@ -1,0 +1,88 @@
+"""Scaled dot-product attention on tensors of shape (batch, heads, length, head size).
+
+It is two products around a softmax, which TensorRT fuses into its attention kernel in float16 and bfloat16.
+Through ONNX's Attention op it would make five more copies in each layer of a decoder, and refuse a softcap.
+"""
+
+import numpy as np
+
+from ....._dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, Array, DType
+from ....._errors import ConversionError
+from ....expansion import Graph
+from ....nodes import Node
+from ....tensors import Tensor
+from ...common import iota, static_length
+
+# A fused kernel takes the keys a tile at a time, and a first tile of only -inf could turn into NaN.
+_HIDDEN_SCORE = {FLOAT16: -65504.0, BFLOAT16: -1e30, FLOAT32: -np.inf}
+
+
+def head_count(node: Node, name: str = "num_heads") -> int:
+    if node.attributes.get(name, 0) < 1:
+        raise ConversionError(f"its {name} must be given, and positive")
+    return node.attributes[name]
+
+
+def head_size(x: Tensor, heads: int) -> int:
+    """Of a tensor of shape (batch, length, heads * head size)."""
+    width = static_length(x, -1)
+    if width % heads:
+        raise ConversionError(f'the {width} features of "{x.name}" do not divide into {heads} heads')
+    return width // heads
+
+
+def split_heads(graph: Graph, x: Tensor, heads: int) -> Tensor:
+    return graph.Transpose(graph.Reshape(x, [0, 0, heads, head_size(x, heads)]), perm=[0, 2, 1, 3])
+
+
+def merge_heads(graph: Graph, x: Tensor) -> Tensor:
+    width = static_length(x, 1) * static_length(x, 3)
+    return graph.Reshape(graph.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, width])
+
+
+def indices(graph: Graph, count: Tensor) -> Tensor:
+    """0, 1... as int32, which is the type of onnxruntime's lengths."""
+    return graph.cast(iota(graph, count), INT32)
+
+
+def hide(graph: Graph, visible: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
+    """A bias that gives no weight to the keys that are not visible."""
+    shown = np.zeros((), dtype) if bias is None else bias
+    return graph.Where(visible, shown, np.array(_HIDDEN_SCORE[dtype], dtype))
+
+
+def scale_query(graph: Graph, node: Node, query: Tensor) -> Tensor:
+    """By the node's `scale`, where 0 stands for the default."""
+    scale = node.attributes.get("scale") or static_length(query, 3) ** -0.5
+    return graph.Mul(query, np.array(scale, query.dtype))
+
+
+def attend(
+    graph: Graph, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, softcap: float = 0
+) -> Tensor:
+    """softmax(query keyᵀ + bias) value, for a scaled query. Each head of keys serves a run of query heads."""
+    weights = graph.Softmax(scores(graph, query, key, bias, softcap), axis=-1)
+    return graph.MatMul(graph.cast(weights, query.dtype), _for_each_query_head(graph, value, query))
+
+
+def scores(graph: Graph, query: Tensor, key: Tensor, bias: Tensor | None, softcap: float = 0) -> Tensor:
+    """What the softmax reads. With a softcap it is float32."""
+    products = graph.MatMul(
+        query, graph.Transpose(_for_each_query_head(graph, key, query), perm=[0, 1, 3, 2])
+    )
+    if softcap and query.dtype == FLOAT32:
+        products = graph.Mul(graph.Tanh(graph.Mul(products, 1 / softcap)), softcap)
+    elif softcap:  # the fused kernel takes Exp, but not Tanh
+        growth = graph.Exp(graph.Mul(graph.cast(products, FLOAT32), 2 / softcap))
+        products = graph.Sub(softcap, graph.Div(2 * softcap, graph.Add(growth, 1)))
+    return products if bias is None else graph.Add(products, graph.cast(bias, products.dtype))
+
+
+def _for_each_query_head(graph: Graph, x: Tensor, query: Tensor) -> Tensor:
+    heads, shared = static_length(query, 1), static_length(x, 1)
+    return x if heads == shared else graph.Gather(x, np.arange(heads) // (heads // shared), axis=1)
+
+
+def finite(value: float, dtype: DType) -> Array:
+    """A score in a dtype, no lower than that of a hidden key."""
+    return np.array(max(value, _HIDDEN_SCORE[dtype]), dtype)

@@ -1,0 +1,150 @@
+"""Attention, QAttention and MultiHeadAttention, which onnxruntime's optimiser writes."""
+
+import ml_dtypes
+import numpy as np
+
+from ....._dtypes import INT32
+from ....._errors import ConversionError
+from ....expansion import Graph
+from ....nodes import Node
+from ....registry import onnx_expansion
+from ....tensors import Tensor
+from ...common import rank_of, static_length
+from ..common import MICROSOFT, add, is_read
+from .heads import attend, finite, head_count, hide, indices, merge_heads, scale_query, scores, split_heads
+
+
+@onnx_expansion("Attention", MICROSOFT)
+def projected_attention(
+    graph: Graph, node: Node, x: Tensor, weights: Tensor, *_: Tensor
+) -> list[Tensor | None]:
+    bias, mask, past, attention_bias = map(node.input, range(2, 6))
+    return _attend_to_self(
+        graph, node, add(graph, graph.MatMul(x, weights), bias), mask, past, attention_bias
+    )
+
+
+@onnx_expansion("QAttention", MICROSOFT)
+def quantized_attention(graph: Graph, node: Node, *_: Tensor) -> list[Tensor | None]:
+    x, weights, bias, x_scale, weights_scale, mask, x_zero_point, weights_zero_point, past = map(
+        node.input, range(9)
+    )
+    operands = x, weights, x_scale, weights_scale, x_zero_point, weights_zero_point, bias
+    return _attend_to_self(
+        graph, node, graph.op("MatMulIntegerToFloat", *operands, domain=MICROSOFT), mask, past
+    )
+
+
+def _attend_to_self(
+    graph: Graph,
+    node: Node,
+    projected: Tensor,
+    mask: Tensor | None,
+    past: Tensor | None,
+    attention_bias: Tensor | None = None,
+) -> list[Tensor | None]:
+    """`projected` has query, key and value side by side. `past` has key and value on its first axis."""
+    for name in ("do_rotary", "past_present_share_buffer"):
+        if node.attributes.get(name):
+            raise ConversionError(f"{name}, which onnxruntime has only for CUDA, is not converted")
+    widths = node.attributes.get("qkv_hidden_sizes") or [static_length(projected, 2) // 3] * 3
+    if sum(widths) != static_length(projected, 2):
+        raise ConversionError("the columns of its weights do not divide into query, key and value")
+    query, key, value = (
+        split_heads(graph, part, head_count(node))
+        for part in graph.Split(projected, widths, axis=2, outputs=3)
+    )
+    pasts = [past and graph.Gather(past, np.int64(index)) for index in range(2)]
+    key, value = _append(graph, pasts[0], key), _append(graph, pasts[1], value)
+    bias = _bias(graph, node, query, key, pasts[0], mask, attention_bias)
+    y = merge_heads(graph, attend(graph, scale_query(graph, node, query), key, value, bias))
+    if not is_read(node, 1):
+        return [y]
+    return [y, graph.Concat(graph.Unsqueeze(key, [0]), graph.Unsqueeze(value, [0]), axis=0)]
+
+
+@onnx_expansion("MultiHeadAttention", MICROSOFT)
+def multi_head_attention(graph: Graph, node: Node, *_: Tensor) -> list[Tensor | None]:
+    mask, attention_bias, past_key, past_value = map(node.input, range(4, 8))
+    for index, name in enumerate(("past_sequence_length", "cache_indirection"), 8):
+        if node.input(index) is not None:
+            raise ConversionError(f"a cache that is updated in place ({name}) is not converted")
+    query, key, value = _heads(graph, node)
+    key, value = _append(graph, past_key, key), _append(graph, past_value, value)
+    bias = _bias(graph, node, query, key, past_key, mask, attention_bias)
+    query = scale_query(graph, node, query)
+    y = merge_heads(graph, attend(graph, query, key, value, bias))
+    if not is_read(node, 3):
+        return [y, key, value]
+    shown = graph.Max(scores(graph, query, key, bias), ml_dtypes.finfo(y.dtype).min)  # for a hidden key
+    return [y, key, value, graph.cast(shown, node.outputs[3].dtype or y.dtype)]
+
+
+def _heads(graph: Graph, node: Node) -> list[Tensor]:
+    """MultiHeadAttention's query, key and value, from any of their layouts and with their bias."""
+    heads, (*given, bias) = head_count(node), map(node.input, range(4))
+    parts: list[Tensor] = []
+    for x in filter(None, given):
+        if rank_of(x) == 5:  # (batch, length, heads, 2 or 3, head size)
+            packed = (graph.Gather(x, np.int64(index), axis=3) for index in range(static_length(x, 3)))
+            parts += [graph.Transpose(part, perm=[0, 2, 1, 3]) for part in packed]
+        else:
+            parts.append(split_heads(graph, x, heads) if rank_of(x) == 3 else x)
+    if len(parts) != 3:
+        raise ConversionError("it needs a query, a key and a value, apart or packed")
+    size = static_length(parts[0], 3)
+    sizes = size, size, (parts[2].shape or ())[3] or size
+    parts = [graph.Reshape(x, [0, heads, 0, size]) for x, size in zip(parts, sizes, strict=True)]
+    if bias is not None:
+        is_cached = given[1] is not None and rank_of(given[1]) == 4  # then key and value have theirs already
+        for index, size in enumerate(sizes[:1] if is_cached else sizes):
+            start = heads * sum(sizes[:index])
+            share = graph.Reshape(graph.Slice(bias, [start], [start + heads * size]), [heads, 1, size])
+            parts[index] = graph.Add(parts[index], share)
+    return parts
+
+
+def _append(graph: Graph, past: Tensor | None, new: Tensor) -> Tensor:
+    return new if past is None else graph.Concat(past, new, axis=2)
+
+
+def _bias(
+    graph: Graph,
+    node: Node,
+    query: Tensor,
+    key: Tensor,
+    past: Tensor | None,
+    mask: Tensor | None,
+    attention_bias: Tensor | None,
+) -> Tensor | None:
+    """All that is added to the scores. A masked key is only lowered, by `mask_filter_value`."""
+    bias, keys = attention_bias, indices(graph, graph.length(key, 2))
+    if mask is not None:
+        filter_value = node.attributes.get("mask_filter_value", -10000.0)
+        lowered = finite(filter_value, query.dtype)
+        penalty = graph.Where(_unmasked(graph, mask, query, keys), np.zeros((), query.dtype), lowered)
+        bias = add(graph, penalty, bias)
+    if node.attributes.get("unidirectional"):
+        count = graph.length(query, 2)
+        rows = graph.Unsqueeze(indices(graph, count), [1])
+        last = rows if past is None else graph.Add(rows, graph.cast(graph.length(past, 2), INT32))
+        # onnxruntime hides no key from the last query, which matters only where there are more keys.
+        is_final = graph.Equal(graph.Add(rows, 1), graph.cast(count, INT32))
+        visible = graph.LessOrEqual(keys, graph.Where(is_final, np.int32(2**31 - 1), last))
+        bias = hide(graph, graph.Unsqueeze(visible, [0, 1]), bias, query.dtype)
+    return bias
+
+
+def _unmasked(graph: Graph, mask: Tensor, query: Tensor, keys: Tensor) -> Tensor:
+    """Any of onnxruntime's forms of mask, as bool of shape (batch, 1, queries or 1, keys)."""
+    if rank_of(mask) == 4:
+        raise ConversionError("a mask of rank 4, which onnxruntime has only for CUDA, is not converted")
+    if rank_of(mask) > 1:
+        return graph.Unsqueeze(graph.Greater(mask, 0), [1] if rank_of(mask) == 3 else [1, 2])
+    # Each sequence's end, and then its start if there are two entries for each.
+    batch, entries = graph.length(query, 0), graph.length(mask, 0)
+    has_starts = graph.cast(graph.Equal(entries, graph.Mul(batch, 2)), INT32)
+    sequences = graph.Reshape(indices(graph, batch), [-1, 1, 1, 1])
+    starts = graph.Gather(mask, graph.Add(sequences, graph.Mul(graph.cast(batch, INT32), has_starts)))
+    has_begun = graph.GreaterOrEqual(keys, graph.Mul(starts, has_starts))
+    return graph.And(has_begun, graph.Less(keys, graph.Gather(mask, sequences)))

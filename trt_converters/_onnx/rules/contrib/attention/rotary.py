@@ -1,0 +1,39 @@
+"""Rotary position embeddings."""
+
+from ....._dtypes import INT64
+from ....._errors import ConversionError
+from ....expansion import Graph
+from ....nodes import Node
+from ....registry import onnx_expansion
+from ....tensors import Tensor
+from ...common import iota, rank_of, static_length
+from ..common import MICROSOFT
+from .heads import merge_heads, split_heads
+
+
+def rotate(graph: Graph, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
+    """Turn the leading features of each head of x, two for each column of the tables."""
+    width, size = 2 * static_length(cos, 1), static_length(x, 3)
+    if width > size:
+        raise ConversionError(f"its rotary tables cover {width} features, but a head has {size}")
+    return graph.RotaryEmbedding(
+        x, cos, sin, graph.cast(positions, INT64), interleaved=interleaved, rotary_embedding_dim=width % size
+    )
+
+
+@onnx_expansion("RotaryEmbedding", MICROSOFT)
+def rotary_embedding(
+    graph: Graph, node: Node, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor
+) -> Tensor:
+    options = node.attributes
+    if options.get("is_packed_batching"):
+        raise ConversionError("is_packed_batching is not converted")
+    heads = x
+    if rank_of(x) == 3:
+        count = options.get("num_heads") or static_length(x, 2) // (2 * static_length(cos, 1))
+        heads = split_heads(graph, x, count)
+    if rank_of(positions) < 2:  # the position of the first token
+        positions = graph.Add(positions, iota(graph, graph.length(heads, 2)))
+        positions = graph.Expand(positions, graph.Concat(graph.length(heads, 0), [1], axis=0))
+    y = rotate(graph, heads, positions, cos, sin, options.get("interleaved", 0))
+    return merge_heads(graph, y) if rank_of(x) == 3 else y
