@@ -23,9 +23,10 @@ FUNCTION = '<domain: "mine", opset_import: ["": 19, "mine": 1]>'
 
 def test_check_lists_every_refusal():
     model = from_text(
-        """g (uint8[4] x, float[2, 2] m) => (uint8[4] y, float[2, 2] z, uint8[n] u) {
+        """g (uint8[4] x, float[2, 2] m) => (uint8[4] y, float[2, 2] z, uint8[h, w, 3] u) {
         [shift] a = BitShift<direction = "LEFT">(x, x)  [add] y = Add(a, x)
-        [fine] r = Relu(m)  [odd] z = mine.Odd(r)  [unique] u = Unique(y) }""",
+        [fine] r = Relu(m)  [odd] z = mine.Odd(r)  [image] u = ImageDecoder(y) }""",
+        opset=20,
         domains=MINE,
     )
     found = [(finding.node, finding.op_type, finding.fixed) for finding in check(model)]
@@ -33,14 +34,14 @@ def test_check_lists_every_refusal():
         ("shift", "BitShift", True),
         ("add", "Add", True),
         ("odd", "Odd", False),
-        ("unique", "Unique", False),
+        ("image", "ImageDecoder", False),
     ]
     for finding, words in zip(
-        check(model), ["no BitShift", "uint8", "onnx_converter", "no Unique"], strict=True
+        check(model), ["no BitShift", "uint8", "onnx_converter", "no ImageDecoder"], strict=True
     ):
         assert words in finding.reason
     with pytest.raises(
-        tc.ModelError, match=r'(?s)Odd node "odd": unknown op in domain "mine".*Unique node "unique"'
+        tc.ModelError, match=r'(?s)Odd node "odd": unknown op in domain "mine".*ImageDecoder node "image"'
     ):
         tc.rewrite(model)
 
@@ -84,7 +85,7 @@ def test_check_finds_what_only_the_builder_refuses():
         "NonMaxSuppression", np.ones((1, 3, 4), np.float32), np.ones((1, 1, 3), np.float32), [2]
     )
     (finding,) = check(model)
-    assert not finding.fixed and "builder" in finding.reason
+    assert finding.fixed and "builder" in finding.reason
 
 
 def test_summary():

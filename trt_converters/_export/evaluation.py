@@ -90,7 +90,7 @@ def _run_loop(
 ) -> list[Array]:
     limit, proceed, *state = arguments
     stacks: list[list[Array]] = [[] for _ in body.outputs[1 + len(state) :]]
-    trip = 0
+    trip, proceed = 0, proceed is None or proceed
     while (limit is None or trip < limit) and proceed:
         bound = dict(zip(body.inputs, [np.array(trip, np.int64), np.array(True), *state], strict=True))
         proceed, *results = _run_graph(body, ChainMap(bound, outer), run)

@@ -12,7 +12,7 @@ from .._graph.call import Call
 from .._graph.expr import Expr
 from .._graph.values import Value, carrier_tensor, write
 from .._network import create_network
-from .emit import Body
+from .emit import MARK, Body
 from .nodes import Node
 from .registry import Rule
 from .structure import all_nodes
@@ -119,6 +119,7 @@ def _inline(
         shared[name] = body.store.add_tensor(initializer)
     for proto in all_nodes(fragment.nodes):
         proto.input[:] = [shared.get(name, name) for name in proto.input]
+        proto.doc_string = MARK
     for proto in fragment.nodes:
         body.append(proto)
     if any(proto.domain for proto in fragment.nodes):  # ONNX cannot infer through a plugin

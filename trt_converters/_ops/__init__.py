@@ -8,8 +8,12 @@ from . import (
     matmul,
     padding,
     ranges,
+    scatters,
+    selection,
     shifts,
+    sorting,
     static_quantization,
+    suppression,
     types,
 )
 from .arithmetic import *  # noqa: F403
@@ -19,8 +23,12 @@ from .dynamic_quantization import *  # noqa: F403
 from .matmul import *  # noqa: F403
 from .padding import *  # noqa: F403
 from .ranges import *  # noqa: F403
+from .scatters import *  # noqa: F403
+from .selection import *  # noqa: F403
 from .shifts import *  # noqa: F403
+from .sorting import *  # noqa: F403
 from .static_quantization import *  # noqa: F403
+from .suppression import *  # noqa: F403
 from .types import *  # noqa: F403
 
 __all__: list[str] = []
@@ -33,4 +41,8 @@ __all__ += padding.__all__
 __all__ += ranges.__all__
 __all__ += shifts.__all__
 __all__ += static_quantization.__all__
+__all__ += scatters.__all__
+__all__ += selection.__all__
+__all__ += sorting.__all__
+__all__ += suppression.__all__
 __all__ += types.__all__

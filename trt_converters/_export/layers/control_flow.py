@@ -10,7 +10,7 @@ from ..._dtypes import BOOL, INT64
 from ..._errors import EvaluationError
 from ..graph import Graph
 from ..lengths import lengths_of, values_of, vector
-from ..reading import downcast, dtype_of, inputs_of, optional_input, shape_of
+from ..reading import downcast, dtype_of, inputs_of, kind_of, optional_input, shape_of
 from ..writer import Writer
 from .movement import transpose
 from .registry import writes
@@ -58,11 +58,36 @@ def _loop_inputs(writer: Writer, layer: ILayer) -> list[ITensor | None]:
     return [_trip_limit(writer, layer.loop, "COUNT"), *(entry.get_input(0) for entry in entries)]
 
 
+def _invariants(writer: Writer, entries: Sequence[ILayer]) -> list[ITensor]:
+    """What a loop's state is computed from, and is the same on every trip. It is written before the loop."""
+    varying, read = {entry.get_output(0) for entry in entries}, {}
+    pending = [inputs_of(entry)[-1] for entry in entries if kind_of(entry) == "RECURRENCE"]
+    seen = set(varying)
+    while pending:
+        tensor = pending[-1]
+        layer, kind = writer.producer(tensor)
+        is_known = layer is None or tensor in varying or tensor in writer.names
+        if not is_known and kind in ("LOOP_OUTPUT", "CONDITIONAL_OUTPUT"):
+            return []  # it may be nested in this loop, and so is written where it is met
+        sources = [] if is_known else [x for x in inputs_of(layer) if x is not None]
+        if unseen := [x for x in sources if x not in seen]:
+            seen.add(unseen[0])
+            pending.append(unseen[0])
+            continue
+        if varying.intersection(sources):
+            varying.add(tensor)
+            read.update(dict.fromkeys(sources))
+        pending.pop()
+    return [tensor for tensor in read if tensor not in varying]
+
+
 @writes("LOOP_OUTPUT", needs=_loop_inputs)
 def _loop(writer: Writer, layer: ILayer, count: str, *entries: str) -> str:
     recurrences, iterators, outputs = (
         _members(writer, kind, layer.loop) for kind in ("RECURRENCE", "ITERATOR", "LOOP_OUTPUT")
     )
+    for tensor in _invariants(writer, [*recurrences, *iterators]):
+        writer.name_of(tensor)
     states = [recurrence.get_output(0) for recurrence in recurrences]
     stacked = [output for output in outputs if output.kind.name != "LAST_VALUE"]
     condition, outside = _trip_limit(writer, layer.loop, "WHILE"), writer.names
@@ -94,7 +119,9 @@ def _loop(writer: Writer, layer: ILayer, count: str, *entries: str) -> str:
         body.outputs.insert(0, holds_for(body.outputs))
         body.types[body.outputs[0]] = BOOL, ()
 
-    operands = [count and writer.cast(count, INT64), holds_for(entries), *entries[: len(states)]]
+    # Without a condition, the parser makes a counted loop, which does not wait for the GPU after each trip.
+    first_test = "" if condition is None else holds_for(entries)
+    operands = [count and writer.cast(count, INT64), first_test, *entries[: len(states)]]
     results = writer.nodes("Loop", operands, len(states) + len(stacked), body=body)
     for output in outputs:
         if output in stacked:

@@ -1,0 +1,114 @@
+"""Scatters in which many updates may meet in one place. No layer does that.
+
+Every form comes down to rows: data of shape (size, width), updates of shape (n, width), and an int32 place
+for each update. The place `size` stands for an index out of range, whose update is dropped.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+from .._dtypes import BOOL, FLOAT32, INT32, INT64, LAYER_FLOATS, DType, carrier_of
+from . import casts, floats, indexing, integers, shapes, sorting
+from .expr import Expr, larger, smaller, where
+from .indexing import new_axis, take_along
+from .iteration import repeat_while
+
+_MAX_DENSE_TERMS = 2**24  # up to here, a masked sum of every update for every place beats a sort
+
+Combine = Callable[[Expr, Expr], Expr]
+
+
+def places_of(coordinates: Sequence[Expr], lengths: Sequence[Expr], size: Expr) -> Expr:
+    """Row-major places from int64 coordinates that broadcast. Negative ones count from the end."""
+    place, outside = shapes.as_length(size.call, 0), Expr.constant(size.call, False)
+    for coordinate, length in zip(coordinates, lengths, strict=True):
+        is_outside = (coordinate < -length) | (coordinate > length - 1)
+        inside = where(is_outside, 0, coordinate)
+        place, outside = place * length + where(inside < 0, inside + length, inside), outside | is_outside
+    return where(outside, size, place).to(INT32)
+
+
+def scatter_rows(dtype: DType, data: Expr, places: Expr, updates: Expr, reduction: str) -> Expr:
+    if 0 in data.shape or 0 in updates.shape:
+        return data
+    if reduction == "mean":
+        return _mean(dtype, data, places, updates)
+    if dtype == BOOL:
+        logical = {"add": "max", "mul": "min"}.get(reduction, reduction)
+        return scatter_rows(INT32, data.to(INT32), places, updates.to(INT32), logical) > 0
+    if dtype in LAYER_FLOATS and dtype != FLOAT32 and reduction in ("add", "mul"):
+        return scatter_rows(FLOAT32, data.to(FLOAT32), places, updates.to(FLOAT32), reduction).to(dtype)
+    sizes = (*data.shape, *places.shape)
+    is_small = -1 not in sizes and math.prod(sizes) <= _MAX_DENSE_TERMS
+    if reduction == "add" and is_small and not integers.is_narrow(dtype):
+        return _add_densely(data, places, updates)
+    return _by_sorting(data, places, updates, _combine(dtype, reduction))
+
+
+def _combine(dtype: DType, reduction: str) -> Combine | None:
+    if reduction == "none":
+        return None
+    if dtype in LAYER_FLOATS:
+        return {"add": Expr.__add__, "mul": Expr.__mul__, "min": floats.minimum, "max": floats.maximum}[
+            reduction
+        ]
+    on_integers: dict[str, Combine] = {
+        "add": lambda a, b: integers.wrap_once(dtype, a + b),
+        "mul": functools.partial(integers.multiply, dtype),
+        "min": lambda a, b: where(integers.less(dtype, a, b), a, b),
+        "max": lambda a, b: where(integers.less(dtype, a, b), b, a),
+    }
+    return on_integers[reduction]
+
+
+def _add_densely(data: Expr, places: Expr, updates: Expr) -> Expr:
+    hits = indexing.positions(data, 0).equals(places)
+    sums = shapes.reduce(where(new_axis(hits, 2), updates, 0), "SUM", [1])
+    return where(indexing.count(hits) > 0, data + indexing.drop_axis(sums, 1), data)  # keeps an untouched -0
+
+
+def _by_sorting(data: Expr, places: Expr, updates: Expr, combine: Combine | None) -> Expr:
+    """Sort by place, reduce each run of equal places into its last row, and let each place fetch that row."""
+    size = shapes.lengths_of(data)[0]
+    nowhere = size.to(INT32)
+    if -1 in (places.shape[0], updates.shape[0]):  # there may be none, and a gather needs something to read
+        places, updates = indexing.append(places, nowhere), indexing.append(updates, 0, axis=0)
+    order = sorting.argsort_bounded(places, size)
+    places, updates = take_along(places, order), shapes.gather(updates, order, 0)
+    if combine is not None:
+        updates = _scan_runs(places, updates, nowhere, combine)
+
+    own, final = indexing.positions(places), (shapes.lengths_of(places)[0] - 1).to(INT32)
+    is_last = own.equals(final) | ~places.equals(take_along(places, smaller(own + 1, final)))
+    untouched = shapes.full(own.like(-1), [larger(size + 1, shapes.lengths_of(own)[0])])
+    sources = shapes.along(indexing.put_along(untouched, where(is_last, places, nowhere), own), 0, 0, size)
+    fetched = shapes.gather(updates, larger(sources, 0), 0)
+    return where(new_axis(sources, 1) < 0, data, fetched if combine is None else combine(data, fetched))
+
+
+def _scan_runs(places: Expr, updates: Expr, nowhere: Expr, combine: Combine) -> Expr:
+    """An inclusive scan within each run. The stride doubles until no run is longer than it."""
+    own = indexing.positions(places)
+
+    def joins(stride: Expr) -> Expr:
+        is_in_run = take_along(places, larger(own - stride, 0)).equals(places)
+        return is_in_run & ~(own < stride) & (places < nowhere)
+
+    def step(stride: Expr, rows: Expr) -> list[Expr]:
+        earlier = shapes.gather(rows, larger(own - stride, 0), 0)
+        return [stride * 2, where(new_axis(joins(stride), 1), combine(earlier, rows), rows)]
+
+    return repeat_while(lambda stride, _: indexing.any_of(joins(stride)), step, own.like(1), updates)[1]
+
+
+def _mean(dtype: DType, data: Expr, places: Expr, updates: Expr) -> Expr:
+    """Of the data and its updates. A column of ones, summed with the rest, counts them."""
+    wide = FLOAT32 if dtype in LAYER_FLOATS else INT64
+    rows, added = (indexing.append(casts.cast(x, dtype, wide), 1) for x in (data, updates))
+    width = shapes.lengths_of(data)[1]
+    both = scatter_rows(wide, rows, places, added, "add")
+    sums, counts = shapes.along(both, 1, 0, width), shapes.along(both, 1, width, 1)
+    if wide == FLOAT32:
+        return floats.divide(sums, counts).to(carrier_of(dtype))
+    return casts.cast(integers.divmod_floored(INT64, sums, counts)[0], INT64, dtype)

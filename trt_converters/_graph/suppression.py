@@ -1,0 +1,101 @@
+"""Greedy non-maximum suppression, many boxes a pass.
+
+Boxes are sorted by score. Each pass takes the best few that are still undecided, keeps those that no better
+one among them can suppress, and drops every box that a kept one overlaps. The best undecided box is always
+kept, so there are at most as many passes as one class keeps boxes.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._dtypes import FLOAT32, INT32, INT64
+from . import floats, indexing, selection, shapes, sorting
+from .expr import Expr, is_nan, larger, smaller, where
+from .indexing import drop_axis, new_axis, take_along
+from .iteration import repeat_while
+
+_BOXES_A_PASS = 32
+
+
+class _Boxes(NamedTuple):
+    top: Expr
+    left: Expr
+    bottom: Expr
+    right: Expr
+
+    def map(self, move: Callable[[Expr], Expr]) -> "_Boxes":
+        return _Boxes(*map(move, self))
+
+    @property
+    def area(self) -> Expr:
+        return floats.rounded((self.right - self.left) * (self.bottom - self.top))
+
+
+def suppress(boxes: Expr, scores: Expr, most: Expr, iou: Expr, least: Expr | None, centered: bool) -> Expr:
+    """Rows of (batch, class, box), from float32 boxes (batch, n, 4) and scores (batch, classes, n)."""
+    if 0 in scores.shape or (most.scalar is not None and most.scalar <= 0):
+        return Expr.constant(scores.call, np.zeros((0, 3), INT64))
+    most = smaller(larger(most, 0), indexing.MAX_ELEMENTS).to(INT32)
+    # One more box, which is no candidate and overlaps nothing, fills the unused places of a pass.
+    boxes, scores = indexing.append(boxes, 0, axis=1), indexing.append(scores, np.nan)
+    order = sorting.argsort(sorting.keys_of(FLOAT32, -scores))
+    in_batch = order + indexing.positions(order, 0) * shapes.lengths_of(order)[2].to(INT32)
+    ranked = _corners(boxes, centered).map(lambda x: shapes.gather(indexing.flatten(x), in_batch, 0))
+    scores = take_along(scores, order)
+
+    kept = _keep(ranked, ~is_nan(scores) if least is None else scores > least, most, iou)
+    found = selection.true_positions(indexing.flatten(kept))
+    batch, label, _ = selection.unravel(found, shapes.lengths_of(order))
+    columns = batch, label, take_along(indexing.flatten(order), found)
+    return shapes.concatenate([new_axis(x, 1) for x in columns], 1).to(INT64)
+
+
+def _corners(boxes: Expr, centered: bool) -> _Boxes:
+    a, b, c, d = (shapes.along(boxes, 2, column, 1) for column in range(4))
+    if centered:
+        return _Boxes(b - d * 0.5, a - c * 0.5, b + d * 0.5, a + c * 0.5)
+    # Selects, not MIN and MAX: a NaN must reach the area, so that its box overlaps nothing.
+    return _Boxes(where(a < c, a, c), where(b < d, b, d), where(a < c, c, a), where(b < d, d, b))
+
+
+def _overlap(few: _Boxes, many: _Boxes, iou: Expr) -> Expr:
+    """Whether each of `few`, on axis 2, overlaps each of `many`, on axis 3, by more than `iou`."""
+    a, b = few.map(lambda x: new_axis(x, 3)), many.map(lambda x: new_axis(x, 2))
+    width = larger(smaller(a.right, b.right) - larger(a.left, b.left), 0)
+    height = larger(smaller(a.bottom, b.bottom) - larger(a.top, b.top), 0)
+    shared = floats.rounded(width * height)
+    return shared / (a.area + b.area - shared) > iou
+
+
+def _by_any(overlap: Expr) -> Expr:
+    return drop_axis(indexing.count(overlap, axis=2), 2) > 0
+
+
+def _keep(boxes: _Boxes, candidates: Expr, most: Expr, iou: Expr) -> Expr:
+    """Which of the sorted candidates the greedy algorithm keeps."""
+    filler = (shapes.lengths_of(candidates)[2] - 1).to(INT32)
+    is_better = Expr.constant(iou.call, np.triu(np.ones((_BOXES_A_PASS, _BOXES_A_PASS), bool), 1))
+
+    def with_room(mask: Expr, kept: Expr) -> Expr:
+        if most.scalar == indexing.MAX_ELEMENTS:
+            return mask
+        return mask & (indexing.cumulative_sum(kept.to(INT32), exclusive=True) < most)
+
+    def step(undecided: Expr, kept: Expr) -> list[Expr]:
+        best, places = indexing.first_true(undecided, _BOXES_A_PASS, filler)
+        few = boxes.map(lambda x: take_along(x, best))
+        threatens = _overlap(few, few, iou) & is_better
+        safe = ~_by_any(threatens)
+        possible = ~_by_any(threatens & new_axis(safe, 3))
+        wins = ~_by_any(threatens & new_axis(possible, 3))
+
+        has_won = take_along(indexing.append(wins.to(INT32), 0), places) > 0
+        winners = boxes.map(lambda x: take_along(x, where(wins, best, filler)))
+        kept = kept | has_won
+        return [with_room(undecided & ~has_won & ~_by_any(_overlap(winners, boxes, iou)), kept), kept]
+
+    none = shapes.full(candidates.like(False), shapes.lengths_of(candidates))
+    _, kept = repeat_while(lambda undecided, _: indexing.any_of(undecided), step, candidates, none)
+    return with_room(kept, kept)

@@ -1,0 +1,42 @@
+"""Ops whose output has a length that depends on the data."""
+
+import numpy as np
+
+from .... import _ops as tc
+from ...._backend import Network
+from ...._dtypes import INT64
+from ...._graph import indexing, selection, shapes
+from ...._graph.call import Call
+from ...._graph.values import Operand, Result, write
+from ...._ops.indexed import read_indexed
+from ...nodes import Node
+from ...probe import refusal
+from ..common import converter, is_refused
+
+
+@converter("NonZero", when=is_refused)
+def nonzero_by_running_sum(network: Network, node: Node, x: Operand) -> Result:
+    mask = selection.is_nonzero(*read_indexed(Call(network, "nonzero"), x))
+    rows = selection.nonzero(mask.with_rank(max(mask.rank, 1)))
+    table = shapes.concatenate([indexing.new_axis(row, 0) for row in rows], 0)
+    return write(shapes.along(table, 0, 0, mask.rank), INT64)  # a scalar has no coordinates
+
+
+@converter("Compress")
+def compress(network: Network, node: Node, x: Operand, condition: Operand) -> Result:
+    return tc.compress(network, condition, x, node.attributes.get("axis"))
+
+
+@converter("Unique")
+def unique(network: Network, node: Node, x: Operand) -> Result:
+    axis, ascending = node.attributes.get("axis"), bool(node.attributes["sorted"])
+    return tc.unique(network, x, True, True, True, axis, sorted=ascending)
+
+
+@converter("NonMaxSuppression", when=refusal)
+def non_max_suppression(
+    network: Network, node: Node, boxes: Operand, scores: Operand, most: Operand, iou: Operand, least: Operand
+) -> Result:
+    most, iou = 0 if most is None else most, np.float32(0) if iou is None else iou
+    centered = bool(node.attributes["center_point_box"])
+    return tc.non_max_suppression(network, boxes, scores, most, iou, least, centered=centered)

@@ -1,0 +1,43 @@
+"""TopK where TensorRT's layer, which stops at 3,840, cannot do it."""
+
+import math
+
+from .... import _ops as tc
+from ...._backend import Network
+from ...._graph.sorting import MAX_NATIVE_K
+from ...._graph.values import Operand, Result
+from ...nodes import Node
+from ...probe import lacks_dtype, refusal
+from ...tensors import Tensor
+from ..common import converter
+
+_KEEP_BOUND = ("Cast", "Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+
+
+def _upper_bound(k: Tensor | None, depth: int = 8) -> float:
+    """Of the least element of a tensor. Exporters write `min(length, 1000)` in several ways."""
+    if k is not None and k.is_constant:
+        return k.constant.min() if k.size else math.inf
+    if k is None or k.producer is None or k.producer.domain or not depth:
+        return math.inf
+    op, inputs = k.producer.op_type, k.producer.inputs
+    if op == "Clip":
+        return _upper_bound(k.producer.input(2), depth - 1)
+    if op in ("Min", "Concat"):
+        return min(_upper_bound(x, depth - 1) for x in inputs)
+    if op == "ReduceMin" or (op in _KEEP_BOUND and inputs[0].size == 1):
+        return _upper_bound(inputs[0], depth - 1)
+    return math.inf
+
+
+def _exceeds_the_layer(node: Node) -> str | None:
+    x, k = node.inputs
+    length = x.shape[node.attributes["axis"]] if x.shape else None
+    if min(_upper_bound(k), math.inf if length is None else length) > MAX_NATIVE_K:
+        return f"TensorRT's TopK stops at {MAX_NATIVE_K:,}" + ("" if k.is_constant else ", and k may be more")
+    return None if lacks_dtype(node) else refusal(node)
+
+
+@converter("TopK", when=_exceeds_the_layer)
+def top_k_by_sorting(network: Network, node: Node, x: Operand, k: Operand) -> Result:
+    return tc.top_k(network, x, k, node.attributes["axis"], largest=bool(node.attributes["largest"]))

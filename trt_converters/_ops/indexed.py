@@ -1,0 +1,40 @@
+"""Reading the arguments of the ops that compute positions."""
+
+import math
+from collections.abc import Sequence
+
+from .._dtypes import INT64, INTEGERS, UINT64, DType, limits_of
+from .._errors import DTypeError
+from .._graph import casts, indexing
+from .._graph.call import Call
+from .._graph.expr import Expr, where
+from .._graph.values import Operand, common_dtype, describe, dtype_or, label, read
+from .registry import check_dtype
+
+
+def check_size(call: Call, what: str, shape: tuple[int, ...]) -> None:
+    if math.prod(size for size in shape if size >= 0) >= indexing.MAX_ELEMENTS:
+        raise call.error(f"{what}, of shape {shape}, must have fewer than 2**30 elements.")
+
+
+def read_indexed(call: Call, operand: Operand) -> tuple[DType, Expr]:
+    """The dtype and values of an operand whose elements get int32 positions."""
+    dtype = common_dtype(call, operand)
+    check_dtype(call, dtype)
+    x = read(call, operand, dtype)
+    check_size(call, label(operand), x.shape)
+    return dtype, x
+
+
+def read_integers(call: Call, operand: Operand, what: str) -> Expr:
+    """Data of any integer dtype as int64, in which a uint64 saturates."""
+    dtype = dtype_or(call, operand, INT64)
+    if dtype not in INTEGERS:
+        raise call.error(f"{what} must be of an integer dtype, but {describe(operand)}.", DTypeError)
+    values = casts.cast(read(call, operand, dtype), dtype, INT64)
+    return where(values < 0, limits_of(INT64)[1], values) if dtype == UINT64 else values
+
+
+def shapes_agree(a: Sequence[int], b: Sequence[int]) -> bool:
+    """Whether they may be equal at run time."""
+    return len(a) == len(b) and all(m == n or -1 in (m, n) for m, n in zip(a, b, strict=True))

@@ -1,0 +1,65 @@
+"""Sorts. All are stable, NaN is the greatest value, and -0 equals +0."""
+
+from .._backend import Network
+from .._dtypes import ALL, INT64, DType
+from .._graph import indexing, sorting
+from .._graph.call import Call
+from .._graph.expr import Expr
+from .._graph.values import Operand, Result, write
+from .arguments import axis_argument, integer_argument, single
+from .indexed import read_indexed
+from .registry import converter
+
+__all__ = ["argsort", "sort", "top_k"]
+
+
+def _read_rows(call: Call, x: Operand, axis: int | None) -> tuple[DType, Expr, int]:
+    """The dtype, x with the axis moved to the end, and where that axis came from."""
+    dtype, data = read_indexed(call, x)
+    if axis is None:
+        return dtype, indexing.flatten(data), 0
+    axis = axis_argument(call, axis, data.rank)
+    return dtype, indexing.move_axis(data, axis, data.rank - 1), axis
+
+
+def _write_rows(rows: Expr, dtype: DType, axis: int) -> Result:
+    return write(indexing.move_axis(rows, rows.rank - 1, axis), dtype)
+
+
+@converter(ALL, kernel=False, moves_only=True)
+def sort(
+    network: Network, x: Operand, axis: int | None = -1, *, descending: bool = False, name: str | None = None
+) -> Result:
+    """numpy's stable sort, of any length. NaN is the greatest value. With `axis=None`, x is flattened."""
+    dtype, rows, axis = _read_rows(Call(network, "sort", name), x, axis)
+    order = sorting.argsort(sorting.keys_of(dtype, rows, descending))
+    return _write_rows(indexing.take_along(rows, order), dtype, axis)
+
+
+@converter(ALL, kernel=False, moves_only=True)
+def argsort(
+    network: Network, x: Operand, axis: int | None = -1, *, descending: bool = False, name: str | None = None
+) -> Result:
+    """The int64 positions that `sort` takes. Equal elements keep their order, also when descending."""
+    dtype, rows, axis = _read_rows(Call(network, "argsort", name), x, axis)
+    return _write_rows(sorting.argsort(sorting.keys_of(dtype, rows, descending)).to(INT64), INT64, axis)
+
+
+@converter(ALL, kernel=False, moves_only=True)
+def top_k(
+    network: Network, x: Operand, k: Operand, axis: int = -1, *, largest: bool = True, name: str | None = None
+) -> tuple[Result, Result]:
+    """The k largest or smallest elements in order, and their int64 positions, for any k.
+
+    Of equal elements the earlier comes first, as in ONNX. NaN is the greatest value. `k` is a number or an
+    integer tensor of one element. A k that is negative or beyond the axis is an error, also at run time.
+    """
+    call = Call(network, "top_k", name)
+    dtype, rows, axis = _read_rows(call, x, axis)
+    count, length = single(call, integer_argument(call, k, "k"), "k"), rows.shape[-1]
+    most = length if length >= 0 else indexing.MAX_ELEMENTS
+    if count.scalar is not None and not 0 <= count.scalar <= most:
+        raise call.error(f"k is {count.scalar}, but must be from 0 to {most}, the length of axis {axis}.")
+    order = sorting.first_k(dtype, sorting.keys_of(dtype, rows, descending=largest), count)
+    values = _write_rows(indexing.take_along(rows, order), dtype, axis)
+    return values, _write_rows(order.to(INT64), INT64, axis)

@@ -1,0 +1,60 @@
+"""Non-maximum suppression: reading and checking the arguments."""
+
+from .._backend import Network
+from .._dtypes import FLOAT32, INT64, LAYER_FLOATS, limits_of
+from .._graph.call import Call
+from .._graph.expr import Expr
+from .._graph.suppression import suppress
+from .._graph.values import Operand, Result, dtype_or, read, write
+from .arguments import single
+from .indexed import check_size, read_integers, shapes_agree
+from .registry import check_dtype, converter
+
+__all__ = ["non_max_suppression"]
+
+
+@converter(LAYER_FLOATS, kernel=False)
+def non_max_suppression(
+    network: Network,
+    boxes: Operand,
+    scores: Operand,
+    max_per_class: Operand = None,
+    iou_threshold: Operand = 0.5,
+    score_threshold: Operand = None,
+    *,
+    centered: bool = False,
+    name: str | None = None,
+) -> Result:
+    """ONNX's NonMaxSuppression, for any number of boxes: int64 rows of (batch, class, box).
+
+    `boxes` has shape (batch, n, 4): two opposite corners or, if `centered`, a centre and then the two sides.
+    `scores` has shape (batch, classes, n). In each class, from the best score down, a box is kept unless its
+    intersection over union with a kept one exceeds `iou_threshold`. Only scores above `score_threshold`
+    count. The limit and the thresholds are numbers or tensors of one element; None is no limit.
+
+    The rows are ordered by batch, class and falling score, and the earlier box wins a tie. A NaN score is
+    never kept, and a box with a NaN overlaps nothing. The arithmetic is float32.
+    """
+    call = Call(network, "non_max_suppression", name)
+    corners, ratings = _read_floats(call, boxes), _read_floats(call, scores)
+    if corners.rank != 3 or ratings.rank != 3 or not shapes_agree(corners.shape, (*ratings.shape[::2], 4)):
+        raise call.error(
+            "boxes and scores must have shapes (batch, n, 4) and (batch, classes, n), "
+            f"not {corners.shape} and {ratings.shape}."
+        )
+    check_size(call, "the scores", ratings.shape)
+    most = limits_of(INT64)[1] if max_per_class is None else max_per_class
+    most = single(call, read_integers(call, most, "max_per_class"), "max_per_class")
+    iou = single(call, _read_floats(call, iou_threshold), "iou_threshold")
+    if iou.scalar is not None and not 0 <= iou.scalar <= 1:
+        raise call.error(f"iou_threshold must be from 0 to 1, not {iou.scalar}.")
+    least = None
+    if score_threshold is not None:
+        least = single(call, _read_floats(call, score_threshold), "score_threshold")
+    return write(suppress(corners, ratings, most, iou, least, centered), INT64)
+
+
+def _read_floats(call: Call, operand: Operand) -> Expr:
+    dtype = dtype_or(call, operand, FLOAT32)
+    check_dtype(call, dtype)
+    return read(call, operand, dtype).to(FLOAT32)
