@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import onnx
 import pytest
 
 import trt_converters as tc
@@ -181,3 +182,19 @@ def test_padding_is_removed_and_restored():
     removal = fused_node("RemovePadding", x, counts, outputs="yocm", dynamic=[1])
     assert_converts(*removal, x[is_word], offsets, i32([0, 2, 2, 5]), i32([3]))
     assert_converts(*fused_node("RestorePadding", x[is_word], offsets, dynamic=[0]), x * is_word[..., None])
+
+
+@pytest.mark.skipif(not onnx.defs.has("LinearAttention"), reason="the installed onnx lacks the standard ops")
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attributes"),
+    [
+        case("CausalConvWithState", X, weights(3, 1, 3), weights(3), normal(2, 3, 2), activation="silu"),
+        case("CausalConvWithState", X, weights(3, 1, 2), dilation=2),
+        case(
+            "LinearAttention", X, Y / 3, Y, None, -abs(Y[..., :2]), Y[..., 2:4], q_num_heads=2, kv_num_heads=2
+        ),
+        case("LinearAttentionGate", X, BIAS, weights(8, scale=2), Y),
+    ],
+)
+def test_ops_with_a_state(op_type, inputs, attributes):
+    assert_converts(*fused_node(op_type, *inputs, outputs="ys", **attributes), build=False)
