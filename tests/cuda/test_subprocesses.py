@@ -108,7 +108,7 @@ def test_real_pycuda_on_the_stand_in_driver(cpu):
     run_tests(files, selection, 45, STAND_IN, env=environment(prepared("pycuda")))
 
 
-@pytest.mark.parametrize("major", ["10.8", "11"])
+@pytest.mark.parametrize("major", ["10.8", "10", "11"])
 def test_with_the_bindings_of_standard_tensorrt(cpu, major):
     sites = prepared("pycuda"), prepared(f"tensorrt-{major}")
     run_tests(["test_plugin.py", "test_runner.py"], "not real_engine", 20, STAND_IN, env=environment(*sites))

@@ -21,7 +21,8 @@ def _library() -> Any:
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError, OSError) as error:
         raise UnavailableError(
-            f"NVRTC cannot be loaded ({error}). Run `pip install cuda-bindings nvidia-cuda-nvrtc`."
+            f"NVRTC cannot be loaded ({error}). Run `pip install cuda-bindings nvidia-cuda-nvrtc`; "
+            "beside cuda-bindings 12, it is nvidia-cuda-nvrtc-cu12."
         ) from error
     return nvrtc
 
