@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from .._driver import bindings_major, missing_gpu, outdated_driver
 from .._errors import BuildError, ConversionError, UnavailableError
-from . import cache
+from . import cache, cuda12
 from .program import SOURCES, Program, sources_digest
 
 # Fusing a multiply and an add would change quantised values at ties, and differ from the CPU build.
@@ -17,13 +18,17 @@ _OPTIONS = ("--std=c++17", "--fmad=false")
 @functools.cache
 def _library() -> Any:
     try:
+        if bindings_major() == 12:
+            cuda12.load_nvrtc()
         nvrtc = importlib.import_module("cuda.bindings.nvrtc")
-        nvrtc.nvrtcVersion()
+        _, major, _ = nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError, OSError) as error:
         raise UnavailableError(
             f"NVRTC cannot be loaded ({error}). Run `pip install cuda-bindings nvidia-cuda-nvrtc`; "
             "beside cuda-bindings 12, it is nvidia-cuda-nvrtc-cu12."
         ) from error
+    if major > bindings_major() and not missing_gpu() and (problem := outdated_driver("NVRTC", major)):
+        raise UnavailableError(f"Kernels cannot be compiled for this GPU, since {problem}.")
     return nvrtc
 
 
@@ -50,6 +55,8 @@ def require_architecture(arch: str) -> None:
 @functools.cache
 def cuda_headers() -> list[str]:
     """Where cuda_fp16.h and the like are, for users' kernels."""
+    if bindings_major() == 12 and (folder := cuda12.headers()):
+        return [str(folder)]
     found = importlib.import_module("cuda.pathfinder").find_nvidia_header_directory("cudart")
     return [found] if found else []
 
