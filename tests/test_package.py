@@ -24,6 +24,7 @@ PROMISED_OPS = """
     divide dynamic_quantize equal floor_divide fmod greater greater_equal left_shift less less_equal
     linspace matmul_integer maximum minimum multiply negative not_equal pad population_count quantize
     remainder right_shift right_shift_arithmetic right_shift_logical subtract where
+    fft ifft irfft rfft
 """
 LEVELS = [
     ["_cli"],

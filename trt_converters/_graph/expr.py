@@ -249,6 +249,18 @@ def round_half_even(x: Expr) -> Expr:
     return _unary("ROUND", np.rint, x)
 
 
+def sqrt(x: Expr) -> Expr:
+    return _unary("SQRT", np.sqrt, x)
+
+
+def sin(x: Expr) -> Expr:
+    return _unary("SIN", np.sin, x)
+
+
+def cos(x: Expr) -> Expr:
+    return _unary("COS", np.cos, x)
+
+
 def is_nan(x: Expr) -> Expr:
     return _unary("ISNAN", np.isnan, x, BOOL)
 

@@ -159,6 +159,11 @@ def iota(length: Expr, dtype: DType = INT64) -> Expr:
     return Expr(call, dtype, _shape([length]), emit, inputs)
 
 
+def count_to(length: Expr) -> Expr:
+    """As `iota`, but a constant if the length is one, so that what is computed from it folds."""
+    return iota(length) if length.scalar is None else length.like(np.arange(length.scalar))
+
+
 def reduce(x: Expr, operation: str, axes: Sequence[int]) -> Expr:
     """SUM, MIN or MAX. The axes stay, with length 1."""
     if all(x.shape[axis] == 1 for axis in axes):

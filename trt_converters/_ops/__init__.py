@@ -5,6 +5,7 @@ from . import (
     bitwise,
     comparison,
     dynamic_quantization,
+    fourier,
     matmul,
     padding,
     ranges,
@@ -20,6 +21,7 @@ from .arithmetic import *  # noqa: F403
 from .bitwise import *  # noqa: F403
 from .comparison import *  # noqa: F403
 from .dynamic_quantization import *  # noqa: F403
+from .fourier import *  # noqa: F403
 from .matmul import *  # noqa: F403
 from .padding import *  # noqa: F403
 from .ranges import *  # noqa: F403
@@ -36,6 +38,7 @@ __all__ += arithmetic.__all__
 __all__ += bitwise.__all__
 __all__ += comparison.__all__
 __all__ += dynamic_quantization.__all__
+__all__ += fourier.__all__
 __all__ += matmul.__all__
 __all__ += padding.__all__
 __all__ += ranges.__all__

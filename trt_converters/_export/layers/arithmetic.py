@@ -4,7 +4,7 @@ from ..._backend import ILayer
 from ..._bindings import read_weights
 from ..._dtypes import INT64, DType
 from ..._errors import EvaluationError
-from ..lengths import constants_of, count_to, values_of, vector
+from ..lengths import count_to, values_of, vector
 from ..reading import axes_of, dtype_of, optional_input, shape_of
 from ..writer import Form, Writer
 from .registry import writes
@@ -78,12 +78,13 @@ def _reduce(writer: Writer, layer: ILayer, x: str) -> str:
 
 
 @writes("CUMULATIVE")
-def _cumulative(writer: Writer, layer: ILayer, x: str, _: str) -> str:
-    dtype, (axis,) = _common_dtype(layer, 0), constants_of(writer, layer.get_input(1), "axis")
+def _cumulative(writer: Writer, layer: ILayer, x: str, given_axis: str) -> str:
+    dtype, (known,) = _common_dtype(layer, 0), values_of(writer, layer.get_input(1))
+    axis = writer.integers(known) if isinstance(known, int) else given_axis
     if dtype.name == "float16":
         writer.require_opset(14, "a float16 cumulative sum")
     flags = {"exclusive": int(layer.exclusive), "reverse": int(layer.reverse)}
-    return writer.compute("CumSum", dtype, x, writer.integers(axis), data=(0,), **flags)
+    return writer.compute("CumSum", dtype, x, axis, data=(0,), **flags)
 
 
 @writes("MATRIX_MULTIPLY")

@@ -1,19 +1,24 @@
 """Resize in the forms that TensorRT lacks or gets wrong, as weighted gathers along each axis."""
 
+import dataclasses
 import functools
-import math
-from typing import Any
 
 import numpy as np
 
-from ...._dtypes import FLOAT32, INT32, Array
+from ...._backend import Network
+from ...._dtypes import FLOAT32, INT64
 from ...._errors import ConversionError
-from ...expansion import Graph
+from ...._graph import lengths, resampling, shapes
+from ...._graph.call import Call
+from ...._graph.expr import Expr, floor, larger, where
+from ...._graph.values import Operand, Result, common_dtype, read, write
 from ...nodes import Node
 from ...probe import refusal
-from ...registry import onnx_expansion
-from ...tensors import Tensor
-from ..common import constant_input, is_integer, rank_of, static_length
+from ...registry import onnx_converter
+from ..common import is_integer, rank_of
+from ..floats import read_floats
+
+Ratio = tuple[Expr, Expr]  # so many new elements to so many old ones
 
 
 def _axes(node: Node) -> list[int]:
@@ -27,96 +32,94 @@ def _needs_gathers(node: Node) -> str | None:
         return None
     if scales is not None and scales.size and given["coordinate_transformation_mode"] != "align_corners":
         for axis, scale in zip(_axes(node), scales.tolist(), strict=False):
-            if x.shape[axis] is not None and not np.float32(x.shape[axis] * scale).is_integer():
-                return "TensorRT samples by the ratio of the lengths, not by the scale, and they differ here"
+            if not np.float32((1 if x.shape[axis] is None else x.shape[axis]) * scale).is_integer():
+                differ = "they may differ" if x.shape[axis] is None else "they differ"
+                return f"TensorRT samples by the ratio of the lengths, not by the scale, and {differ} here"
     return refusal(node)
 
 
-def _targets(node: Node) -> dict[int, tuple[float, int]]:
-    """The scale and the new length of each axis that may change."""
-    x, axes = node.inputs[0], _axes(node)
-    scales, sizes = constant_input(node, 2, "scales"), constant_input(node, 3, "sizes")
-    crops = node.attributes["coordinate_transformation_mode"] == "tf_crop_and_resize"
-    if sizes is None or not sizes.size:
-        if scales is None or scales.size != len(axes):
-            raise ConversionError("it needs one scale or size for each axis")
-        changed = [
-            (axis, scale) for axis, scale in zip(axes, scales.tolist(), strict=True) if scale != 1 or crops
-        ]
-        return {axis: (scale, int(np.float32(scale) * static_length(x, axis))) for axis, scale in changed}
-    ratios = {axis: size / static_length(x, axis) for axis, size in zip(axes, sizes.tolist(), strict=True)}
-    policy = node.attributes.get("keep_aspect_ratio_policy", "stretch")
-    if policy != "stretch":
-        ratios = dict.fromkeys(axes, (min if policy == "not_larger" else max)(ratios.values()))
-    return {axis: (ratio, int(ratio * static_length(x, axis) + 0.5)) for axis, ratio in ratios.items()}
+@onnx_converter("Resize", when=_needs_gathers)
+def resize(
+    network: Network, node: Node, image: Operand, roi: Operand, scales: Operand, sizes: Operand
+) -> Result:
+    call, axes = Call(network, "resize"), _axes(node)
+    dtype = common_dtype(call, image)
+    names = (field.name for field in dataclasses.fields(resampling.Filter))
+    kind = resampling.Filter(**{name: node.attributes[name] for name in names if name in node.attributes})
+    x = read_floats(call, image).to(FLOAT32)
+    olds = [shapes.lengths_of(x)[axis] for axis in axes]
 
+    regions: list[tuple[Expr, Expr] | None] = [None] * len(axes)
+    if kind.coordinate_transformation_mode == "tf_crop_and_resize":
+        ends = _scalars(call, roi, 2 * len(axes), "its roi needs a start and an end for each axis")
+        regions = [*zip(ends[: len(axes)], ends[len(axes) :], strict=True)]
+    by_scales = sizes is None or tuple(sizes.shape) == (0,)
+    targets = _scalars(
+        call, scales if by_scales else sizes, len(axes), "it needs one scale or size for each axis"
+    )
+    news, ratios = _by_scales(olds, targets) if by_scales else _by_sizes(node, olds, targets)
 
-def _sources(mode: str, old: int, new: int, scale: float, region: Array) -> Array:
-    """Where each output element lies in the input."""
-    index = np.arange(new, dtype=np.float64)
-    if mode == "align_corners":
-        return index * (old - 1) / max(new - 1, 1)
-    if mode == "tf_crop_and_resize":
-        start, end = region.tolist()
-        span = (end - start) * (old - 1)
-        return start * (old - 1) + (index * span / (new - 1) if new > 1 else index + span / 2)
-    if mode == "pytorch_half_pixel" and new == 1:
-        return index
-    if mode == "asymmetric":
-        return index / scale
-    offsets = {"tf_half_pixel_for_nn": 0, "half_pixel_symmetric": old / 2 * (1 - new / (scale * old)) - 0.5}
-    return (index + 0.5) / scale + offsets.get(mode, -0.5)
-
-
-def _nearest(mode: str, sources: Array) -> Array:
-    if mode.startswith("round"):
-        return np.ceil(sources - 0.5) if mode == "round_prefer_floor" else np.floor(sources + 0.5)
-    return np.floor(sources) if mode == "floor" else np.ceil(sources)
-
-
-def _filter(node: Node, sources: Array, old: int, scale: float) -> tuple[Array, Array]:
-    """The indices and weights of each tap, of shape (taps, new)."""
-    given = node.attributes
-    is_cubic, stretch = given["mode"] == "cubic", min(scale, 1) if given.get("antialias") else 1
-    radius = math.ceil((2 if is_cubic else 1) / stretch)
-    indices = np.floor(sources) + np.arange(1 - radius, radius + 1)[:, None]
-    distance = np.abs(indices - sources) * stretch
-    if is_cubic:
-        a = given["cubic_coeff_a"]
-        near, far = np.polyval([a + 2, -(a + 3), 0, 1], distance), a * np.polyval([1, -5, 8, -4], distance)
-        weights = np.select([distance <= 1, distance < 2], [near, far])
-    else:
-        weights = np.maximum(1 - distance, 0)
-    if given["exclude_outside"]:
-        weights = np.where((indices >= 0) & (indices < old), weights, 0)
-    total = weights.sum(axis=0)
-    return indices, weights / np.where(total == 0, 1, total)
-
-
-@onnx_expansion("Resize", when=_needs_gathers)
-def resize(graph: Graph, node: Node, given: Tensor, *_: Any) -> Any:
-    mode, axes = node.attributes["coordinate_transformation_mode"], _axes(node)
-    crops = mode == "tf_crop_and_resize"
-    regions = constant_input(node, 1, "roi") if crops else np.repeat([0, 1], len(axes))
-    if regions is None or regions.size != 2 * len(axes):
-        raise ConversionError("its roi needs a start and an end for each axis")
-    x, outside = graph.cast(given, FLOAT32), np.zeros((), bool)
-    for axis, (scale, new) in _targets(node).items():
-        old, along_axis = static_length(given, axis), (-1, *[1] * (rank_of(given) - 1 - axis))
-        sources = _sources(mode, old, new, scale, regions.reshape(2, -1)[:, axes.index(axis)])
-        if np.array_equal(sources, np.arange(old)):
+    outside = []
+    for axis, old, new, (steps, span), region in zip(axes, olds, news, ratios, regions, strict=True):
+        is_whole = region is None or [end.scalar for end in region] == [0, 1]
+        if is_whole and (steps is span or (steps.scalar is not None and steps.scalar == span.scalar)):
             continue
+        reach = _as_length(resampling.reach_for(kind, steps, span))
+        x, beyond = resampling.resample(x, axis, resampling.Axis(old, new, steps, span, reach, region), kind)
+        if not is_whole and (beyond.array is None or beyond.array.any()):
+            outside.append(beyond)
+    for beyond in outside:
+        x = where(beyond, kind.extrapolation_value, x)
+    return write(x.to(dtype), dtype)
 
-        def pick(indices: Array, x: Tensor = x, axis: int = axis, old: int = old) -> Any:
-            return graph.Gather(x, np.clip(indices, 0, old - 1).astype(INT32), axis=axis)
 
-        if node.attributes["mode"] == "nearest":
-            x = pick(_nearest(node.attributes["nearest_mode"], sources))
+def _scalars(call: Call, operand: Operand, count: int, complaint: str) -> list[Expr]:
+    if operand is None or tuple(operand.shape) not in ((count,), (-1,)):
+        raise ConversionError(complaint)
+    vector = (
+        read(call, operand, INT64) if common_dtype(call, operand) == INT64 else read_floats(call, operand)
+    )
+    return [
+        shapes.element(vector if vector.dtype == INT64 else vector.to(FLOAT32), at) for at in range(count)
+    ]
+
+
+def _as_length(x: Expr) -> Expr:
+    return x if x.dtype == INT64 else lengths.measured_on_device(x)
+
+
+def _by_scales(olds: list[Expr], scales: list[Expr]) -> tuple[list[Expr], list[Ratio]]:
+    news = []
+    for old, scale in zip(olds, scales, strict=True):
+        if scale.scalar is None:
+            news.append(_as_length(floor(old.to(FLOAT32) * scale)))
+        elif not 0 < scale.scalar < np.inf:
+            raise ConversionError(f"its scales must be above 0, and one is {scale.scalar}")
+        elif scale.scalar.is_integer():
+            news.append(old * int(scale.scalar))
         else:
-            taps = zip(*_filter(node, sources, old, scale), strict=True)
-            terms = [graph.Mul(pick(at), weight.reshape(along_axis).astype(FLOAT32)) for at, weight in taps]
-            x = functools.reduce(graph.Add, terms)
-        outside = outside | ((sources < 0) | (sources > old - 1)).reshape(along_axis)
-    if crops and outside.any():
-        x = graph.Where(outside, node.attributes["extrapolation_value"], x)
-    return graph.cast(x, given.dtype)
+            news.append((old.to(FLOAT32) * scale).to(INT64))
+    return news, [(scale, scale.like(1)) for scale in scales]
+
+
+def _by_sizes(node: Node, olds: list[Expr], sizes: list[Expr]) -> tuple[list[Expr], list[Ratio]]:
+    policy = node.attributes.get("keep_aspect_ratio_policy", "stretch")
+    if policy == "stretch":
+        news = [_known(node, *each) for each in zip(_axes(node), olds, sizes, strict=True)]
+        return news, list(zip(news, olds, strict=True))
+
+    def better(a: Ratio, b: Ratio) -> Ratio:
+        is_less = a[0] * b[1] < b[0] * a[1]
+        first, second = (a, b) if policy == "not_larger" else (b, a)
+        return where(is_less, first[0], second[0]), where(is_less, first[1], second[1])
+
+    steps, span = functools.reduce(better, zip(sizes, olds, strict=True))
+    return [(2 * old * steps + span) // (2 * larger(span, 1)) for old in olds], [(steps, span)] * len(olds)
+
+
+def _known(node: Node, axis: int, old: Expr, size: Expr) -> Expr:
+    """Exporters compute `sizes` from the image's shape, though most of its entries are known."""
+    after = node.outputs[0].shape
+    if after is not None and after[axis] is not None:
+        return size.like(after[axis])
+    return size

@@ -1,0 +1,24 @@
+"""CumSum along an axis that is only known at run time."""
+
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import rank_of
+
+
+def _has_run_time_axis(node: Node) -> str | None:
+    if not node.inputs[1].is_constant and node.inputs[0].rank:
+        return "TensorRT needs the axis of a cumulative sum when it builds the engine"
+    return None
+
+
+@onnx_expansion("CumSum", when=_has_run_time_axis)
+def cumulative_sum_on_any_axis(graph: Graph, node: Node, x: Tensor, axis: Tensor) -> Tensor:
+    """Sums along every axis, and picks one. An axis that x lacks counts as the first."""
+    rank, axis = rank_of(x), graph.Reshape(axis, [1]) if axis.rank else axis
+    (result,) = graph.again(x, axis.dtype.type(0))
+    for other in range(1, rank):
+        is_chosen = graph.Or(graph.Equal(axis, other), graph.Equal(axis, other - rank))
+        result = graph.Where(is_chosen, graph.again(x, axis.dtype.type(other))[0], result)
+    return result
