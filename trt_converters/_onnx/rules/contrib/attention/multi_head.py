@@ -50,10 +50,12 @@ def _attend_to_self(
     widths = node.attributes.get("qkv_hidden_sizes") or [static_length(projected, 2) // 3] * 3
     if sum(widths) != static_length(projected, 2):
         raise ConversionError("the columns of its weights do not divide into query, key and value")
-    query, key, value = (
-        split_heads(graph, part, head_count(node))
-        for part in graph.Split(projected, widths, axis=2, outputs=3)
-    )
+    heads = head_count(node)
+    if len(set(widths)) == 1 and widths[0] % heads == 0:  # then one kernel transposes all three
+        query, key, value = graph.Split(split_heads(graph, projected, 3 * heads), axis=1, outputs=3)
+    else:
+        parts = graph.Split(projected, widths, axis=2, outputs=3)
+        query, key, value = (split_heads(graph, part, heads) for part in parts)
     pasts = [past and graph.Gather(past, np.int64(index)) for index in range(2)]
     key, value = _append(graph, pasts[0], key), _append(graph, pasts[1], value)
     bias = _bias(graph, node, query, key, pasts[0], mask, attention_bias)
