@@ -3,9 +3,9 @@
 import numpy as np
 
 from .._backend import MAX_RANK, Network, trt
-from .._dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from .._dtypes import FLOAT32, INT8, INT32, INT64, UINT8, DType
 from .._errors import DTypeError
-from .._graph import shapes
+from .._graph import integers, shapes
 from .._graph.call import Call
 from .._graph.expr import Expr, broadcast_shapes, larger
 from .._graph.products import (
@@ -160,7 +160,7 @@ def _product_of_unknown_length(left: Expr, right: Expr) -> Expr:
     left = shapes.reshape(left, [*left_batch, rows, count, size])
     left = shapes.transpose(left, [*range(last - 1), last, last - 1, last + 1])
     right = shapes.along(right, last - 1, 0, count * size, "FILL", right.like(0))
-    summed = shapes.reduce(
-        _gemm(left, shapes.reshape(right, [*right_batch, count, size, columns])), "SUM", [last - 1]
-    )
+    pieces = _gemm(left, shapes.reshape(right, [*right_batch, count, size, columns]))
+    # At most 2**21 pieces of 2**24. The sum wraps, and onnxruntime's sum in int32 would saturate.
+    summed = integers.wrap(INT32, shapes.reduce(pieces.to(INT64), "SUM", [last - 1]), 46)
     return shapes.reshape(summed, [*shapes.lengths_of(summed)[: last - 1], rows, columns])

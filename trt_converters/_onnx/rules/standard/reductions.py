@@ -1,20 +1,31 @@
-"""Reductions, scans and matrix products of integers and bools."""
+"""Reductions and scans of integers and bools."""
 
-import functools
-import string
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...._dtypes import BOOL, FLOAT32, INT32, INT64, LAYER_FLOATS, UINT64, carrier_of, limits_of
-from ...._errors import ConversionError
+from .... import _ops as tc
+from ...._backend import Network
+from ...._dtypes import BOOL, FLOAT32, INT32, INT64, LAYER_FLOATS, UINT32, UINT64, carrier_of, limits_of
+from ...._graph import integer_reductions, shapes
+from ...._graph.call import Call
+from ...._graph.expr import Expr
+from ...._graph.values import Operand, Result, read, write
 from ...expansion import Graph
 from ...nodes import Node
 from ...probe import lacks_dtype, refusal
 from ...registry import onnx_expansion
 from ...tensors import Tensor
-from ..common import constant_input, is_integer, is_refused, is_shape_arithmetic, rank_of, static_length
+from ..common import (
+    constant_input,
+    converter,
+    is_integer,
+    is_refused,
+    is_shape_arithmetic,
+    rank_of,
+    static_length,
+)
 
 
 def _on_missing_integers(node: Node) -> str | None:
@@ -84,20 +95,49 @@ def any_or_all(graph: Graph, node: Node, x: Tensor, *axes: Any) -> Any:
     return graph.Greater(graph.again(graph.cast(x, INT32), *axes)[0], 0)
 
 
-@onnx_expansion(["ReduceSum", "ReduceProd", "ReduceSumSquare", "CumSum"], when=_on_missing_integers)
-def wrapping(graph: Graph, node: Node, *inputs: Any) -> Any:
-    """Sums and products that wrap around agree, in their low bits, with the same in a wider type."""
-    return graph.cast(graph.again(*map(graph.to_carrier, inputs))[0], inputs[0].dtype)
+@onnx_expansion("CumSum", when=_on_missing_integers)
+def cumulative_sum_in_carrier(graph: Graph, node: Node, x: Tensor, axis: Tensor) -> Tensor:
+    """Sums that wrap around agree, in their low bits, with the same in a wider type."""
+    return graph.cast(graph.again(graph.to_carrier(x), axis)[0], x.dtype)
 
 
-@onnx_expansion("ReduceL1", when=_on_missing_integers)
-def sum_of_magnitudes(graph: Graph, node: Node, x: Tensor, *_: Any) -> Any:
-    return _sum(graph, node, graph.Abs(x))
-
-
-def _sum(graph: Graph, node: Node, x: Tensor) -> Any:
+def _reduced(node: Node, y: Expr) -> Expr:
+    if node.attributes["keepdims"]:
+        return y
     axes = reduced_axes(node)
-    return graph.ReduceSum(x, axes, keepdims=node.attributes["keepdims"]) if axes else x
+    return shapes.reshape(y, [length for axis, length in enumerate(shapes.lengths_of(y)) if axis not in axes])
+
+
+@converter("ReduceSum", when=_on_missing_integers)
+def integer_sum(network: Network, node: Node, x: Operand, *_: Operand) -> Result:
+    call, dtype = Call(network, "sum"), node.inputs[0].dtype
+    total = integer_reductions.wrapping_sum(dtype, read(call, x, dtype), reduced_axes(node))
+    return write(_reduced(node, total), dtype)
+
+
+@converter("ReduceProd", when=_on_missing_integers)
+def integer_product(network: Network, node: Node, x: Operand, *_: Operand) -> Result:
+    call, dtype = Call(network, "product"), node.inputs[0].dtype
+    product = integer_reductions.wrapping_product(read(call, x, dtype, wrapping=True), reduced_axes(node))
+    return tc.cast(network, write(_reduced(node, product), product.dtype, may_have_wrapped=True), dtype)
+
+
+def wrapping_sum(graph: Graph, node: Node, x: Tensor, axes: list[int], keepdims: int) -> Tensor:
+    """An integer sum that is exact in onnxruntime too: the unsigned ones go through `integer_sum`."""
+    if not axes:
+        return graph.Identity(x)
+    is_plain = x.dtype not in (INT32, INT64) or node.outputs[0].sets_shape
+    unsigned = x if is_plain else graph.cast(x, UINT32 if x.dtype == INT32 else UINT64)
+    return graph.cast(graph.ReduceSum(unsigned, axes, keepdims=keepdims), x.dtype)
+
+
+def _sum(graph: Graph, node: Node, x: Tensor) -> Tensor:
+    return wrapping_sum(graph, node, x, reduced_axes(node), node.attributes["keepdims"])
+
+
+@onnx_expansion(["ReduceL1", "ReduceSumSquare"], when=_on_missing_integers)
+def integer_norm(graph: Graph, node: Node, x: Tensor, *_: Tensor) -> Tensor:
+    return _sum(graph, node, _OF_ONE[node.op_type](graph, x))
 
 
 def _divides_integers(node: Node) -> str | None:
@@ -126,55 +166,9 @@ def through_floats(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
     return graph.from_carrier(graph.cast(values, carrier_of(x.dtype)), x.dtype), *rest
 
 
-@onnx_expansion("MatMul", when=lambda node: is_integer(node.inputs[0]) and is_refused(node))
-def integer_matmul(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Any:
-    """Products and a sum, which TensorRT fuses; its matrix multiply takes only floats."""
-    if rank_of(b) == 1:
-        return graph.ReduceSum(graph.Mul(a, b), [-1], keepdims=0)
-    columns = b if rank_of(a) == 1 else graph.Unsqueeze(b, [-3])
-    return graph.ReduceSum(graph.Mul(graph.Unsqueeze(a, [-1]), columns), [-2], keepdims=0)
-
-
-@onnx_expansion("Einsum", when=lambda node: is_integer(node.inputs[0]) and is_refused(node))
-def integer_einsum(graph: Graph, node: Node, *operands: Tensor) -> Any:
-    """Each operand gets an axis for every label, the kept ones first. The product sums over the rest."""
-    left, arrow, right = node.attributes["equation"].replace(" ", "").partition("->")
-    terms = left.split(",")
-    widths = [rank_of(x) - len(term.replace("...", "")) for term, x in zip(terms, operands, strict=True)]
-    batch = string.digits[: max(widths)]  # labels for the ellipsis
-    terms = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(terms, widths, strict=True)]
-    if any(len(set(term)) < len(term) for term in terms):
-        raise ConversionError("it takes a diagonal")
-    once = "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
-    kept = right.replace("...", batch) if arrow else batch + once
-    labels = list(dict.fromkeys(kept + "".join(terms)))
-
-    factors = []
-    for term, x in zip(terms, operands, strict=True):
-        order = [term.index(label) for label in labels if label in term]
-        absent = [axis for axis, label in enumerate(labels) if label not in term]
-        x = x if order == sorted(order) else graph.Transpose(x, perm=order)
-        factors.append(graph.Unsqueeze(x, absent) if absent else x)
-    product, summed = functools.reduce(graph.Mul, factors), list(range(len(kept), len(labels)))
-    return graph.ReduceSum(product, summed, keepdims=0) if summed else graph.Identity(product)
-
-
 @onnx_expansion("MatMul", when=lambda node: node.inputs[0].rank == 1 and refusal(node))
 def vector_matmul(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Any:
     return graph.Squeeze(graph.MatMul(graph.Unsqueeze(a, [0]), b), [-2 if rank_of(b) > 1 else 0])
-
-
-@onnx_expansion("Gemm", when=lambda node: is_integer(node.inputs[0]) and is_refused(node))
-def integer_gemm(graph: Graph, node: Node, a: Tensor, b: Tensor, c: Any) -> Any:
-    def scaled(x: Tensor, name: str) -> Any:
-        factor = node.attributes[name]
-        if not factor.is_integer():
-            raise ConversionError(f"its {name} of {factor} is not a whole number")
-        return x if factor == 1 else graph.Mul(x, np.array(int(factor)).astype(x.dtype))
-
-    a, b = (graph.Transpose(x) if node.attributes[flag] else x for x, flag in ((a, "transA"), (b, "transB")))
-    product = scaled(graph.MatMul(a, b), "alpha")
-    return product if c is None else graph.Add(product, scaled(c, "beta"))
 
 
 @onnx_expansion("CumProd")
