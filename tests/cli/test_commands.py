@@ -25,6 +25,8 @@ def test_build_keeps_the_true_dtypes(cli):
     assert status == 0
     assert "1 BitwiseAnd" in out
     assert 'Verified "y": all 32 values are bit-identical' in out
+    assert "on the CPU, and not the engine: " in out or "Checked the engine on the GPU" in out
+    assert "Built 2 kernels (" in out or not is_rtx()
     assert b'"dtypes": {"x": "uint32", "y": "uint32"}' in Path("out.engine").read_bytes()
 
 

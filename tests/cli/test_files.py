@@ -13,7 +13,7 @@ import pytest
 
 from tests.cli.models import make, masking, save, weighted
 from trt_converters._errors import ModelError
-from trt_converters._onnx.files import read_model, write_model, writing
+from trt_converters._onnx.files import read_model, weight_bytes, wire, write_model, writing
 
 ROOT = Path(__file__).parents[2]
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
@@ -167,6 +167,58 @@ def test_an_output_keeps_its_link_and_mode(cli):
     assert Path("link.onnx").is_symlink()
     assert Path("real.onnx").stat().st_mode & 0o777 == 0o600
     assert onnx.load("real.onnx").graph.node
+
+
+@pytest.mark.parametrize("folder", ["blobs", "store"])
+def test_rewriting_in_place_replaces_a_link(cli, folder):
+    os.mkdir(folder)
+    before = Path(save(masking(), f"{folder}/1a2b")).read_bytes()
+    Path("model.onnx").symlink_to(f"{folder}/1a2b")
+    assert cli("rewrite", "model.onnx", "-o", "model.onnx").status == 0
+    assert (Path(folder, "1a2b").read_bytes(), Path("model.onnx").is_symlink()) == (before, False)
+    assert Path("model.onnx").read_bytes() != before
+
+
+def heavy():
+    """Large tensors as an initializer, as an attribute and in a subgraph."""
+    branch = "b () => (float[2,128] z) { z = MatMul(a, k) }"
+    body = (
+        f"k = Constant<value_int=0>() a = MatMul(x, w) y = If(c) <then_branch={branch}, else_branch={branch}>"
+    )
+    w, k, v = np.random.default_rng(0).normal(size=(3, 128, 128)).astype(np.float32)
+    model = make("(float[2,128] x, bool c) => (float[2,128] y)", body, w=w)
+    constant, _, choice = model.graph.node
+    constant.attribute[0].CopyFrom(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(k)))
+    choice.attribute[0].g.initializer.append(onnx.numpy_helper.from_array(v, "v"))
+    choice.attribute[0].g.node[0].input[1] = "v"
+    return model
+
+
+def test_large_tensors_stay_in_the_file_and_come_out_whole(cli):
+    source = read_model(save(heavy()), in_place=True)
+    assert (weight_bytes(source.model, in_memory=True), source.data_files) == (0, frozenset())
+    write_model(source.model, Path("copy.onnx"), source.base_dir, one_file=True)
+    assert onnx.load("copy.onnx") == heavy()
+    assert "bit-identical" in cli("rewrite", "model.onnx", "-o", "model.onnx", "--verify").out
+    assert weight_bytes(onnx.load("model.onnx", load_external_data=False), in_memory=True) == 3 << 16
+    assert cli("build", "model.onnx", "-o", "model.engine").status == 0
+
+
+def test_truncation_is_noticed_in_place_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(wire, "MIN_IN_PLACE_BYTES", 4)
+    content, path = masking().SerializeToString(), tmp_path / "model.onnx"
+    for length in range(1, len(content)):
+        path.write_bytes(content[:length])
+        with pytest.raises(ModelError, match="truncated"):
+            read_model(path, in_place=True)
+
+
+def test_large_new_weights_go_through_a_temporary_file(cli, monkeypatch):
+    monkeypatch.setattr("trt_converters._cli.job._MOST_BYTES_TO_PASS", 100)
+    assert cli("build", save(weighted()), "-o", "model.engine", "--verify").status == 0
+    assert cli("rewrite", "model.onnx", "-o", "out.onnx", "--verify").status == 0
+    assert sorted(os.listdir()) == ["model.engine", "model.onnx", "out.onnx"]
+    np.testing.assert_array_equal(stored_weights("out.onnx"), stored_weights("model.onnx"))
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import pytest
 
 import trt_converters as tc
 from tests.cli.models import make
+from trt_converters._axes import axis_length
 from trt_converters._backend import is_rtx, trt
-from trt_converters._engine.axes import axis_length
 from trt_converters._engine.build import fused_kernels
 from trt_converters._engine.kernel_kinds import kernels_by_kind
 from trt_converters._onnx.parse import parse

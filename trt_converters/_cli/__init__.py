@@ -4,8 +4,10 @@ import importlib
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 
+from .._backend import select_backend
 from .._errors import Error
 from .arguments import make_parser
 
@@ -15,9 +17,13 @@ _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports those signals
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     try:
+        if arguments.backend:
+            select_backend(arguments.backend)
         # Loaded only now, so that --help is quick and doctor works whatever else is broken.
         module, function = arguments.handler.split(":")
-        status = getattr(importlib.import_module(f".{module}", __name__), function)(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = getattr(importlib.import_module(f".{module}", __name__), function)(arguments)
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
@@ -31,6 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             traceback.print_exc()
         print(f"trt-converters: error: {_explain(error, getattr(arguments, 'model', None))}", file=sys.stderr)
         return 1
+
+
+def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
+    print(f"trt-converters: warning: {message}", file=sys.stderr)
 
 
 def _explain(error: Exception, model: object) -> str:

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from .. import __version__
+from .._backend import BACKENDS
 from .shape_flags import ShapeAwareParser, add_shape_flags
 
 _BYTES_PER_UNIT = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
@@ -23,31 +24,28 @@ def make_parser() -> argparse.ArgumentParser:
     def command(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         added.add_argument("-v", "--verbose", action="store_true", help="show TensorRT's log, and tracebacks")
+        added.add_argument("--backend", choices=BACKENDS, help="the TensorRT to use, if both are installed")
         added.set_defaults(handler=handler)
         return added
 
-    build = command("build", "models:build", "rewrite an ONNX model and build an engine from it")
-    rewrite = command("rewrite", "models:rewrite", "replace the nodes that TensorRT refuses or gets wrong")
-    check = command("check", "models:check", "list what TensorRT refuses, and what we can do about each")
-    for reader in (build, rewrite, check):
-        reader.add_argument("model", type=Path, metavar="MODEL.onnx")
-        reader.add_argument(
-            "--converters",
-            type=Path,
-            action="append",
-            default=[],
-            metavar="FILE.py",
-            help="run this file first, for the converters that it registers",
-        )
+    build = command("build", "build:run", "rewrite an ONNX model and build an engine from it")
+    rewrite = command("rewrite", "rewrite:run", "replace the nodes that TensorRT refuses or gets wrong")
+    check = command(
+        "check", "check:run", "list what TensorRT refuses, and see whether the mended model builds"
+    )
     for writer, output in ((build, "OUT.engine"), (rewrite, "OUT.onnx")):
         writer.add_argument("-o", "--output", required=True, metavar=output)
-        writer.add_argument("--no-layout", dest="layout", action="store_false", help="leave transposes alone")
-        writer.add_argument(
-            "--kernels", action="store_true", help="use CUDA plugins (standard TensorRT only)"
-        )
-        add_shape_flags(writer)
+    rewrite.add_argument("--strict", action="store_true", help="fail if a node cannot be mended")
+    check.add_argument("--no-build", dest="builds", action="store_false", help="ask only TensorRT's parser")
+    for reader in (build, rewrite, check):
+        reader.add_argument("model", type=Path, metavar="MODEL.onnx")
+        _add_rewriting(reader)
+        add_shape_flags(reader)
+    for writer in (build, rewrite):
         _add_verification(writer)
-    _add_builder_options(build)
+    for builder in (build, check):
+        _add_builder_options(builder)
+        _add_failure_options(builder)
 
     kernels = command("compile-kernels", "kernels:compile_all", "compile the CUDA kernels into the cache")
     kernels.add_argument("--arch", metavar="sm_90", help="default: that of this machine's GPU")
@@ -57,6 +55,40 @@ def make_parser() -> argparse.ArgumentParser:
     for reporter in (build, rewrite, check, ops, doctor):
         reporter.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
+
+
+def _add_rewriting(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("rewriting")
+    group.add_argument("--no-layout", dest="layout", action="store_false", help="leave transposes alone")
+    group.add_argument("--kernels", action="store_true", help="use CUDA plugins (standard TensorRT only)")
+    group.add_argument(
+        "--converters",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="run this file first, for the converters that it registers",
+    )
+
+
+def _add_failure_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("when the builder fails, crashes or stalls")
+    group.add_argument(
+        "--time-limit",
+        type=_not_negative,
+        metavar="SECONDS",
+        help="for one build; 0 is none. Default: by the size of the model",
+    )
+    group.add_argument(
+        "--search-time",
+        type=_not_negative,
+        default=300,
+        metavar="SECONDS",
+        help="for finding the nodes at fault; 0 skips it. Default: %(default)s",
+    )
+    group.add_argument(
+        "--save-reduced", metavar="FILE.onnx", help="write those nodes as a model of their own"
+    )
 
 
 def _add_builder_options(parser: argparse.ArgumentParser) -> None:
@@ -86,14 +118,20 @@ def _add_builder_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_verification(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("verification", "--inputs and --tolerance imply --verify.")
-    group.add_argument("--verify", action="store_true", help="compare with the original on the CPU first")
+    group.add_argument(
+        "--verify",
+        action="store_true",
+        help="compare with the original on the CPU, and run the engine too where a GPU can",
+    )
     group.add_argument(
         "--inputs", type=Path, metavar="FILE.npz", help="arrays by input name; default: random"
     )
-    group.add_argument("--tolerance", type=_tolerance, metavar="GAP", help="the largest difference to accept")
+    group.add_argument(
+        "--tolerance", type=_not_negative, metavar="GAP", help="the largest difference to accept"
+    )
 
 
-def _tolerance(text: str) -> float:
+def _not_negative(text: str) -> float:
     try:
         if float(text) >= 0:
             return float(text)

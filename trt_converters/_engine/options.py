@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._backend import BuilderConfig, is_rtx, trt
+from .._driver import gpus as present_gpus
+from .._driver import missing_gpu
 from .._errors import BuildError
+from .._support import rtx_capabilities, unsupported_gpu, unsupported_target
 
 _CURRENT, _AMPERE_PLUS = "current", "ampere+"
 
@@ -33,24 +36,36 @@ class BuildOptions:
             raise BuildError(f"The workspace must be a whole number of bytes, not {self.workspace!r}.")
         if self.timing_cache is not None and not Path(self.timing_cache).resolve().parent.is_dir():
             raise BuildError(f"The folder of the timing cache {self.timing_cache} does not exist.")
-        self.gpu_names()
+        if self.timing_cache is not None and is_rtx():
+            warnings.warn("TensorRT-RTX times no kernels, so the timing cache is not used.", stacklevel=4)
+        names = self.gpu_names()
+        if names == [_CURRENT] and (problem := missing_gpu() or unsupported_gpu()):
+            raise BuildError(f'There is no "{_CURRENT}" GPU to build for: {problem.rstrip(".")}.')
+        if names in ([], [_AMPERE_PLUS]) and (problem := self.problem_with_this_gpu()):
+            warnings.warn(f"The engine will not run on this machine. {problem}", stacklevel=4)
+
+    def problem_with_this_gpu(self) -> str | None:
+        """Sentences with the remedy, if the first GPU cannot load an engine built with these options."""
+        if problem := unsupported_gpu():
+            return problem
+        names, gpu = self.gpu_names(), next(iter(present_gpus()), None)
+        if gpu is None or names == [_CURRENT] or not (names or is_rtx()):
+            return None
+        is_covered = (
+            gpu.capability >= 80 if names in ([], [_AMPERE_PLUS]) else f"sm_{gpu.capability}" in names
+        )
+        return (
+            None if is_covered else f'It is not built for the {gpu}. Give --gpu current, or gpus="current".'
+        )
 
     def gpu_names(self) -> list[str]:
         """In lower case, with 8.9, 89 and SM89 all written sm_89."""
         given = [self.gpus] if isinstance(self.gpus, str) else self.gpus
         words = [word.strip().lower() for text in given for word in str(text).split(",")]
         names = list(dict.fromkeys(re.sub(r"^(?:sm_?)?(\d+)\.?(\d)$", r"sm_\1\2", word) for word in words))
-        members = trt.ComputeCapability.__members__ if names and is_rtx() else ()
-        known = [_CURRENT, _AMPERE_PLUS, *(f"sm_{x[2:]}" for x in members if x.startswith("SM"))]
         for name in names:
-            if name not in known:
-                package, other = ("TensorRT-RTX", "standard TensorRT, on that GPU")
-                if not is_rtx():
-                    package, other = "Standard TensorRT", "TensorRT-RTX, or that GPU itself"
-                raise BuildError(
-                    f'{package} cannot build for the GPU "{name}". It takes {", ".join(known)}. '
-                    f"For another, use {other}."
-                )
+            if name not in (_CURRENT, _AMPERE_PLUS) and (problem := _problem_with_target(name)):
+                raise BuildError(f'TensorRT cannot build for the GPU "{name}". {problem}')
             if name in (_CURRENT, _AMPERE_PLUS) and len(names) > 1:
                 raise BuildError(f'The GPU "{name}" cannot be combined with others.')
         return names
@@ -65,14 +80,20 @@ class BuildOptions:
             config.builder_optimization_level = self.optimization_level
         if not self.tf32:
             config.clear_flag(trt.BuilderFlag.TF32)
-        if self.timing_cache is None:
-            yield
-        elif is_rtx():
-            warnings.warn("TensorRT-RTX times no kernels, so the timing cache is not used.", stacklevel=2)
+        if self.timing_cache is None or is_rtx():
             yield
         else:
             with _timing_cache(config, Path(self.timing_cache)):
                 yield
+
+
+def _problem_with_target(name: str) -> str | None:
+    if not is_rtx():
+        return f"Standard TensorRT builds for the {_CURRENT} GPU, or for {_AMPERE_PLUS} (sm_80 and later)."
+    if match := re.fullmatch(r"sm_(\d+)", name):
+        return unsupported_target(int(match[1]))
+    known = [_CURRENT, _AMPERE_PLUS, *(f"sm_{capability}" for capability in rtx_capabilities())]
+    return f"The names are {', '.join(known)}."
 
 
 def _set_gpus(config: BuilderConfig, names: list[str]) -> None:

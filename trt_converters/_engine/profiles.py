@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from .._axes import axis_length, names_in
 from .._backend import BuilderConfig, Network
 from .._errors import BuildError
-from .axes import axis_length, names_in
 from .ranges import Range, Ranges, Shape, as_mapping, check_names, quote, read_range, read_scalar_range
 
 
@@ -40,10 +40,11 @@ Inputs: TypeAlias = Mapping[str, Input]
 
 @dataclass(frozen=True)
 class Bounds:
-    """A checked profile, by input name."""
+    """A checked profile. `shapes` has every input that `dims` settles."""
 
     shapes: dict[str, Range] = field(default_factory=dict)
     shape_inputs: dict[str, Range] = field(default_factory=dict)
+    dims: dict[str, Range] = field(default_factory=dict)
 
 
 def network_inputs(network: Network) -> dict[str, Input]:
@@ -88,7 +89,7 @@ def _resolve(layers: Sequence[Profile], inputs: Inputs, complete: bool) -> Bound
     lacking = {name: x for name, x in inputs.items() if x.is_dynamic and name not in shapes}
     if complete and lacking:
         raise BuildError(_explain_missing_shapes(lacking, dims))
-    return Bounds(shapes, values)
+    return Bounds(shapes, values, dims)
 
 
 def _read_dims(given: Ranges | None, inputs: Inputs) -> dict[str, Range]:

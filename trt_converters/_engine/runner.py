@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +21,8 @@ from .._errors import EvaluationError, ExecutionError, UnavailableError
 from .._export.feeds import read_feeds
 from .._log import listen, shared_logger
 from .._plugins.plugin import register_plugins
-from .ranges import Range, Shape
+from .._support import unsupported_gpu
+from .ranges import Range, Shape, quote
 
 
 class _Edge(NamedTuple):
@@ -97,14 +99,20 @@ class Runner:
         self._host: dict[str, Array] = {}  # shape tensors, which TensorRT reads and writes in host memory
         with self._on_device("load the engine") as require:
             self._runtime, engine = _deserialize(serialized)
+            if engine is None and (problem := unsupported_gpu(self._device.ordinal)):
+                raise ExecutionError(f"Cannot load the engine. {problem}")
             self._stream = devices.pycuda().Stream()
             self._context = require(require(engine).create_execution_context())
             self._engine = engine
         self._true_dtypes = _edges.read_stamp(self._engine.name)
-        self._inputs, self._outputs = (
-            self._edges(trt.TensorIOMode.INPUT),
-            self._edges(trt.TensorIOMode.OUTPUT),
-        )
+        self._inputs = self._edges(trt.TensorIOMode.INPUT)
+        self._outputs = self._edges(trt.TensorIOMode.OUTPUT)
+        self._warn_of_lost_dtypes()
+
+    @property
+    def input_names(self) -> list[str]:
+        """The keys that `run` expects."""
+        return [edge.name for edge in self._inputs]
 
     def run(self, feeds: Mapping[str, ArrayLike], *, profile: int | None = None) -> dict[str, Array]:
         """Return the outputs by name. Feeds and results have their true dtypes, as in `evaluate`.
@@ -164,6 +172,15 @@ class Runner:
             on_host = engine.get_tensor_location(name) == trt.TensorLocation.HOST
             edges.append(_Edge(name, engine.get_tensor_shape(name), engine.get_tensor_dtype(name), on_host))
         return edges
+
+    def _warn_of_lost_dtypes(self) -> None:
+        names = {edge.name for edge in (*self._inputs, *self._outputs)}
+        if lost := [name for name in self._true_dtypes if name not in names]:
+            warnings.warn(
+                f"The engine records a true dtype for {quote(lost)}, but has no such input or output. "
+                "After renaming one, call `finalize` before you build; otherwise it keeps its stored dtype.",
+                stacklevel=3,
+            )
 
     def _limits(self, profile: int, arrays: Mapping[str, Array]) -> Iterator[_Limit]:
         engine = self._engine

@@ -6,7 +6,7 @@ import os
 import secrets
 import shutil
 import signal
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,7 +20,7 @@ def check_writable(name: str | Path) -> None:
     if os.path.basename(name) in ("", "."):  # as a Path, "new/" would be the file "new"
         raise IsADirectoryError(errno.EISDIR, "it is a folder, and the output must be a file", str(name))
     path = Path(name)
-    folder = path.resolve().parent
+    folder = _destination(path).parent
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, "it is a folder, and the output must be a file", str(path))
     if not folder.is_dir():
@@ -29,12 +29,19 @@ def check_writable(name: str | Path) -> None:
         raise PermissionError(errno.EACCES, "there is no permission to write there", str(path))
 
 
+def _destination(path: Path, keep: Collection[Path] = ()) -> Path:
+    """A link stays a link, unless it leads to a file in `keep`, or to one that a download cache shares."""
+    target = path.resolve()
+    is_shared = target in keep or "blobs" in (target.parent.name, target.parent.parent.name)
+    return path.parent.resolve() / path.name if is_shared else target
+
+
 def _is_special(path: Path) -> bool:
     return path.exists() and not path.is_file()  # /dev/null or a pipe, which must not be replaced
 
 
 @contextlib.contextmanager
-def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
+def replacing(*paths: Path, keep: Collection[Path] = ()) -> Iterator[list[BinaryIO]]:
     """Files that take the places of `paths` if the block ends well, and vanish if it does not."""
     for path in paths:
         check_writable(path)
@@ -46,7 +53,7 @@ def replacing(*paths: Path) -> Iterator[list[BinaryIO]]:
         with contextlib.ExitStack() as opened:
             for path in paths:
                 if not _is_special(path):
-                    target = path.resolve()  # a link stays a link
+                    target = _destination(path, keep)
                     path = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.partial")
                     cleanup.callback(path.unlink, missing_ok=True)
                     moves.append((path, target))

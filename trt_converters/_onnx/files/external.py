@@ -60,3 +60,9 @@ def set_extent(tensor: TensorProto, extent: Extent) -> None:
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in extent._asdict().items():
         tensor.external_data.add(key=key, value=str(value))
+
+
+def weight_bytes(model: ModelProto, in_memory: bool = False) -> int:
+    """Of all the stored tensors, or of those that are not external, without reading any."""
+    tensors = (x for x in stored_tensors(model) if not (in_memory and is_external(x)))
+    return sum(bytes_needed(x) or math.prod(x.dims) // 2 for x in tensors)

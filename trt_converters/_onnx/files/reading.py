@@ -20,6 +20,7 @@ from .external import (
     set_extent,
     stored_tensors,
 )
+from .wire import read_outline
 
 _LFS_POINTER = b"version https://git-lfs"
 _OTHER_FORMATS = {
@@ -36,36 +37,40 @@ _OTHER_FORMATS = {
 class ModelFile:
     model: ModelProto
     base_dir: Path  # what the locations of external data are relative to
-    data_files: frozenset[Path]
+    data_files: frozenset[Path]  # other than the model's own file
 
 
-def read_model(path: str | os.PathLike[str]) -> ModelFile:
+def read_model(path: str | os.PathLike[str], in_place: bool = False) -> ModelFile:
+    """With `in_place`, large tensors inside the file stay on the disk too, as external data."""
     path = Path(path)
     try:
-        model = _decode(path)
+        # onnx and onnxruntime refuse external data in a file that has several hard links.
+        model = _decode(path, in_place and path.is_file() and path.stat().st_nlink == 1)
         return _locate_data(model, path)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
 
 
-def _decode(path: Path) -> ModelProto:
-    if path.stat().st_size > MAX_PROTOBUF_BYTES:
+def _decode(path: Path, in_place: bool) -> ModelProto:
+    if (size := path.stat().st_size) > MAX_PROTOBUF_BYTES:
         raise ModelError(
             f"{path} is over 2 GB, the limit of an ONNX file. Store its weights as external data."
         )
     with open(path, "rb") as file:
-        content = file.read(MAX_PROTOBUF_BYTES)
-    if not content:
-        raise ModelError(f"{path} is empty.")
-    for start, kind in _OTHER_FORMATS.items():
-        if content[:32].lower().startswith(start.lower()):
-            raise ModelError(f"{path} is {kind}.")
-    try:
-        model = ModelProto.FromString(content)
-    except DecodeError as error:
-        raise ModelError(
-            f"{path} ({len(content):,} bytes) is truncated, is not an ONNX model, or nests too deeply."
-        ) from error
+        if not (start := file.peek(32)[:32].lower()):
+            raise ModelError(f"{path} is empty.")
+        for magic, kind in _OTHER_FORMATS.items():
+            if start.startswith(magic.lower()):
+                raise ModelError(f"{path} is {kind}.")
+        try:
+            if in_place:
+                model = read_outline(file, size, str(path.resolve()))
+            else:
+                model = ModelProto.FromString(file.read(MAX_PROTOBUF_BYTES))
+        except DecodeError as error:
+            raise ModelError(
+                f"{path} ({size:,} bytes) is truncated, is not an ONNX model, or nests too deeply."
+            ) from error
     # A file that is cut between two fields still decodes.
     if not model.HasField("graph") or (not model.opset_import and model.ir_version >= 3):
         lacking = "opset" if model.HasField("graph") else "graph"
@@ -91,9 +96,11 @@ def _locate_data(model: ModelProto, path: Path) -> ModelFile:
     # In a download cache, the model and its data are both links into one other folder.
     folders = path.parent.resolve(), path.resolve().parent
     files = {location: _find(path, location, name, folders) for location, name in users.items()}
-    base_dir = next((x for x in folders if all(file.is_relative_to(x) for file in files.values())), None)
-    if base_dir is None:
+    data_files = frozenset(files.values()) - {path.resolve()}
+    holders = [x for x in folders if all(file.is_relative_to(x) for file in data_files)]
+    if not holders:
         raise ModelError(f"The external data of {path} is split between {folders[0]} and {folders[1]}.")
+    base_dir = max(holders, key=lambda x: sum(file.is_relative_to(x) for file in files.values()))
 
     sizes = {location: file.stat().st_size for location, file in files.items()}
     for tensor, (location, offset, length) in tensors:
@@ -108,11 +115,11 @@ def _locate_data(model: ModelProto, path: Path) -> ModelFile:
             raise ModelError(
                 f'Tensor "{tensor.name}" needs {bytes_needed(tensor):,} bytes, but has {length:,} in {file}.'
             )
-        if length <= MAX_INLINE_BYTES:
+        if length <= MAX_INLINE_BYTES or not file.is_relative_to(base_dir):
             _load(tensor, file, offset, length)
         else:
             set_extent(tensor, Extent(file.relative_to(base_dir).as_posix(), offset, length))
-    return ModelFile(model, base_dir, frozenset(files.values()))
+    return ModelFile(model, base_dir, data_files)
 
 
 def _find(path: Path, location: str, tensor_name: str, folders: tuple[Path, Path]) -> Path:
@@ -130,7 +137,13 @@ def _find(path: Path, location: str, tensor_name: str, folders: tuple[Path, Path
     return file
 
 
-def _load(tensor: TensorProto, file: Path, offset: int, length: int) -> None:
+def load_external_data(model: ModelProto, base_dir: Path) -> None:
+    for tensor in filter(is_external, stored_tensors(model)):
+        location, offset, length = extent_of(tensor)
+        _load(tensor, base_dir / location, offset, length)
+
+
+def _load(tensor: TensorProto, file: Path, offset: int, length: int | None) -> None:
     with open(file, "rb") as stream:
         stream.seek(offset)
         tensor.raw_data = stream.read(length)

@@ -20,6 +20,7 @@ from .external import (
     set_extent,
     stored_tensors,
 )
+from .wire import Piece, pieces_of
 
 _CHUNK_BYTES = 1 << 24
 
@@ -33,20 +34,28 @@ def serialize(model: ModelProto) -> bytes | None:
     return content if len(content) <= MAX_PROTOBUF_BYTES else None
 
 
-def write_model(model: ModelProto, path: Path, base_dir: Path, keep: Collection[Path] = ()) -> list[Path]:
-    """Returns the files written, none of which is a data file in `keep`.
+def write_model(
+    model: ModelProto, path: Path, base_dir: Path, keep: Collection[Path] = (), one_file: bool | None = None
+) -> list[Path]:
+    """Returns the files written. Neither external data nor a link is allowed to overwrite a file in `keep`.
 
-    External data is copied from `base_dir` in pieces, and `model` is left pointing at the copy.
+    External data is copied from `base_dir` in pieces. It goes into a second file, at which `model` is left
+    pointing, unless `one_file` is asked for and possible. That is the default for a model with none.
     """
     tensors = list(stored_tensors(model))
-    if not any(map(is_external, tensors)) and (content := serialize(model)) is not None:
-        with replacing(path) as (file,):
-            file.write(content)
-        return [path]
+    if one_file is None:
+        one_file = not any(map(is_external, tensors))
+    if one_file:
+        pieces = list(pieces_of(model))
+        if sum(length for _, length in pieces) <= MAX_PROTOBUF_BYTES:
+            with replacing(path, keep=keep) as (file,):
+                for piece, _ in pieces:
+                    _write_piece(piece, base_dir, file)
+            return [path]
 
     names = (f"{path.name}{f'.{number}' if number else ''}.data" for number in itertools.count())
     data_path = next(x for x in map(path.with_name, names) if x.resolve() not in keep and not x.is_symlink())
-    with replacing(data_path, path) as (data, file):
+    with replacing(data_path, path, keep=keep) as (data, file):
         for tensor in tensors:
             raw = b"" if is_external(tensor) else tensor.raw_data
             if is_external(tensor) or len(raw) > MAX_INLINE_BYTES:
@@ -63,6 +72,13 @@ def write_model(model: ModelProto, path: Path, base_dir: Path, keep: Collection[
             )
         file.write(content)
     return [path, data_path]
+
+
+def _write_piece(piece: Piece, base_dir: Path, target: BinaryIO) -> None:
+    if isinstance(piece, Extent):
+        _copy(piece, base_dir, target)
+    else:
+        target.write(piece if isinstance(piece, bytes) else piece.SerializeToString())
 
 
 def _copy(extent: Extent, base_dir: Path, target: BinaryIO) -> None:

@@ -1,28 +1,55 @@
 """Comparing a rewritten model with its original, on the CPU."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-from onnx import ModelProto
+from onnx import AttributeProto, ModelProto
 
-from ..._dtypes import FLOAT64, Array
+from ..._dtypes import Array
 from ..._errors import EvaluationError
-from .inputs import attempts, axis_names, input_shapes, inputs_of, read_feeds
+from ..origins import Origins
+from ..structure import all_nodes
+from .comparison import Comparison, compare
+from .editing import inferred_types
+from .inputs import Feeds, attempts, axis_names, guess_shapes, input_shapes, inputs_of, read_feeds, true_dtype
+from .locating import first_difference
+from .overflow import with_overflow
+from .randomness import random_nodes, without_randomness
 from .running import CpuModel, has_kernels
 
-__all__ = ["Comparison", "axis_names", "has_kernels", "input_shapes", "verify"]
+__all__ = [
+    "Comparison",
+    "Verification",
+    "axis_names",
+    "compare",
+    "guess_shapes",
+    "has_kernels",
+    "inferred_types",
+    "input_shapes",
+    "random_nodes",
+    "true_dtype",
+    "verify",
+]
 
-# Of an output's largest magnitude. A changed layout or formula rounds in another order.
-_RELATIVE_TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-4}
 
+@dataclass
+class Verification:
+    """Iterates over the comparisons, one for each output."""
 
-@dataclass(frozen=True)
-class Comparison:
-    output: str
-    agrees: bool
-    detail: str
+    feeds: Feeds
+    expected: Feeds  # the original's outputs
+    comparisons: list[Comparison]
+    notes: list[str] = field(default_factory=list)  # how the models were changed for the comparison
+    cause: str | None = None  # where they begin to differ
+
+    def __iter__(self) -> Iterator[Comparison]:
+        return iter(self.comparisons)
+
+    @property
+    def agrees(self) -> bool:
+        return all(comparison.agrees for comparison in self.comparisons)
 
 
 def verify(
@@ -32,49 +59,69 @@ def verify(
     *,
     feeds: Mapping[str, Array],
     shapes: Mapping[str, tuple[int, ...]],
+    dims: Mapping[str, int] | None = None,
     tolerance: float | None = None,
-) -> list[Comparison]:
-    """Inputs that are not in `feeds` are random, and have the given `shapes` if there are any."""
-    feeds = read_feeds(original, feeds)
-    kernels, failure = has_kernels(rewritten), None
-    reference = CpuModel(original, base_dir, is_rewritten=False, kernels=kernels)
-    for attempt in attempts(original, rewritten, base_dir, feeds, shapes):
+    rewritten_dir: Path | None = None,
+) -> Verification:
+    """Inputs that are not in `feeds` are random, with the given `shapes` and lengths of named axes.
+
+    `rewritten_dir` holds the external data of `rewritten`, if `base_dir` does not.
+    """
+    given, kernels, origins = read_feeds(original, feeds), has_kernels(rewritten), Origins(original)
+    trials = attempts(original, rewritten, rewritten_dir or base_dir, given, shapes, dims or {})
+    notes = []
+    if random_nodes(original):
+        notes.append("Random ops were given the same numbers in both models.")
+        original, rewritten = (without_randomness(model, original) for model in (original, rewritten))
+    if (in_full := _in_full_precision(original)) is not None:
+        notes.append("The original's accuracy_level, which lets onnxruntime round activations, was ignored.")
+        original, rewritten = in_full, _in_full_precision(rewritten) or rewritten
+    is_random = len(given) < len(inputs_of(original))
+    inputs, expected = _first_that_runs(CpuModel(original, base_dir, False, kernels), trials, is_random)
+
+    def run_original(model: ModelProto) -> Feeds:
+        return CpuModel(model, base_dir, is_rewritten=False, kernels=kernels).run(inputs)
+
+    def run_rewritten(model: ModelProto) -> Feeds:
+        return CpuModel(model, rewritten_dir or base_dir, is_rewritten=True, kernels=kernels).run(inputs)
+
+    def judge(actual: Feeds) -> Verification:
+        comparisons = [compare(name, actual[name], value, tolerance) for name, value in expected.items()]
+        return Verification(inputs, expected, comparisons, notes)
+
+    result = judge(run_rewritten(rewritten))
+    if not result.agrees:
+        result.cause = first_difference(
+            original, rewritten, origins, run_original, run_rewritten, tolerance == 0
+        )
+    elif not kernels and (guarded := with_overflow(rewritten, origins)):
+        actual = run_rewritten(guarded.model)
+        if (overflow := guarded.explain(actual)) and not (narrowed := judge(actual)).agrees:
+            result, narrowed.cause = narrowed, overflow
+    return result
+
+
+def _first_that_runs(original: CpuModel, trials: Iterator[Feeds], is_random: bool) -> tuple[Feeds, Feeds]:
+    failure = None
+    for feeds in trials:
         try:
-            expected = reference.run(attempt)
+            return feeds, original.run(feeds)
         except EvaluationError as error:
             failure = error
-            continue
-        actual = CpuModel(rewritten, base_dir, is_rewritten=True, kernels=kernels).run(attempt)
-        return [compare(name, actual[name], value, tolerance) for name, value in expected.items()]
-    advice = (
-        "" if len(feeds) == len(inputs_of(original)) else "\nIf random inputs do not suit it, give --inputs."
-    )
+    advice = "\nIf random inputs do not suit it, give --inputs." if is_random else ""
     raise EvaluationError(f"{failure}{advice}")
 
 
-def compare(name: str, actual: Array, expected: Array, tolerance: float | None) -> Comparison:
-    if expected.dtype == FLOAT64 and actual.dtype.name == "float32":
-        actual = actual.astype(FLOAT64)
-    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        return Comparison(name, False, f"{actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}")
-    if actual.tobytes() == expected.tobytes():
-        return Comparison(name, True, f"all {expected.size:,} values are bit-identical")
-    if expected.dtype.kind in "iub":
-        high, low = (pick(actual, expected).astype(np.uint64) for pick in (np.maximum, np.minimum))
-        gaps, allowed = np.subtract(high, low), 0.0
-    else:
-        relative = _RELATIVE_TOLERANCE.get(expected.dtype.name, 0)
-        actual, expected = actual.astype(FLOAT64), expected.astype(FLOAT64)
-        with np.errstate(all="ignore"):
-            same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-            gaps = np.where(same, 0, np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf))
-        allowed = relative * np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    if not gaps.any():
-        return Comparison(name, True, f"all {expected.size:,} values are equal")
-    allowed = allowed if tolerance is None else tolerance
-    worst = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
-    detail = (
-        f"{np.count_nonzero(gaps):,} of {expected.size:,} values differ, by up to {gaps.max():.3g} where "
-        f"{allowed:.3g} is allowed: at {list(worst)}, {actual[worst]} for {expected[worst]}"
-    )
-    return Comparison(name, bool(gaps.max() <= allowed), detail)
+def _in_full_precision(model: ModelProto) -> ModelProto | None:
+    """A copy, if any MatMulNBits lets onnxruntime compute in a narrower type than its input's."""
+
+    def levels(model: ModelProto) -> list[AttributeProto]:
+        nodes = (node for node in all_nodes(model.graph.node) if node.op_type == "MatMulNBits")
+        return [x for node in nodes for x in node.attribute if x.name == "accuracy_level" and x.i > 1]
+
+    if not levels(model):
+        return None
+    model = copy.deepcopy(model)
+    for level in levels(model):
+        level.i = 0
+    return model

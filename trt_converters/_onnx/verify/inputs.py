@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, ValueInfoProto
 
+from ..._axes import axis_length, names_in
 from ..._dtypes import Array, DType, limits_of
 from ..._errors import EvaluationError, ModelError
 from ..._export.feeds import as_array, fits
@@ -16,6 +17,10 @@ from ..tensors import dtype_of, shape_of
 
 Feeds = dict[str, Array]
 Shape = tuple[int, ...]
+
+# Lengths to try for the first axis and for the others. Decoders take a cache only with a batch of 1.
+_LENGTHS = ((2, 32), (1, 32), (32, 32), (1, 1))
+_USUAL_FORMULAS = {"total_sequence_length": "past_sequence_length + sequence_length"}
 
 
 def inputs_of(model: ModelProto) -> list[ValueInfoProto]:
@@ -84,7 +89,12 @@ def _integer_bounds(
 
 
 def attempts(
-    original: ModelProto, rewritten: ModelProto, base_dir: Path, feeds: Feeds, shapes: Mapping[str, Shape]
+    original: ModelProto,
+    rewritten: ModelProto,
+    base_dir: Path,
+    feeds: Feeds,
+    shapes: Mapping[str, Shape],
+    dims: Mapping[str, int],
 ) -> Iterator[Feeds]:
     """From the most searching inputs to the tamest, since indices and lengths must suit the model."""
     rng, known = np.random.default_rng(0), {**shapes, **{name: x.shape for name, x in feeds.items()}}
@@ -92,29 +102,43 @@ def attempts(
     has_integers = any(dtype.kind in "iu" for dtype in dtypes.values())
     bounds = _integer_bounds(original, rewritten, base_dir, feeds) if has_integers else [None]
     tried = []
-    for lengths in ((2, 32), (32, 32), (1, 1)):
-        if (guess := _guess_shapes(original, known, *lengths)) not in tried:
+    for lengths in _LENGTHS:
+        if (guess := guess_shapes(original, known, dims, *lengths)) not in tried:
             tried.append(guess)
             for bound in bounds:
-                yield {**feeds, **{name: _random(rng, x, guess[name], bound) for name, x in dtypes.items()}}
+                drawn = {name: _random(rng, x, guess[name], bound) for name, x in dtypes.items()}
+                if "attention_mask" in drawn:  # models take lengths from it, so noise has no meaning
+                    drawn["attention_mask"] = np.ones_like(drawn["attention_mask"])
+                yield {**feeds, **drawn}
 
 
-def _guess_shapes(model: ModelProto, known: Mapping[str, Shape], batch: int, other: int) -> dict[str, Shape]:
-    shapes, declared = dict(known), input_shapes(model)
-    labels = axis_names(model)
-    lengths = {
-        label: n for name, shape in known.items() for label, n in zip(labels[name], shape, strict=False)
-    }
+def guess_shapes(
+    model: ModelProto, known: Mapping[str, Shape], dims: Mapping[str, int], batch: int, other: int
+) -> dict[str, Shape]:
+    """A shape for each input. An axis that nothing settles is `batch` long if it is first, else `other`."""
+    shapes, declared, labels = dict(known), input_shapes(model), axis_names(model)
+    lengths = {label: n for name, x in known.items() for label, n in zip(labels[name], x, strict=False)}
+    lengths = {label: n for label, n in {**dims, **lengths}.items() if label}
+    formulas = {label: _USUAL_FORMULAS.get(label, label) for names in labels.values() for label in names}
+    for names in labels.values():
+        for axis, label in enumerate(names):
+            if label and names_in(formulas[label]) == [label]:
+                lengths.setdefault(label, other if axis else batch)
+
+    def length_of(axis: int, label: str) -> int:
+        guess = other if axis else batch
+        if label and label not in lengths:
+            formula = formulas[label]
+            lengths[label] = axis_length(formula, {**dict.fromkeys(names_in(formula), guess), **lengths}) or 0
+        return lengths.get(label, guess)
+
     for name, shape in declared.items():
-        if name in known:
-            continue
-        if shape is None:
-            raise EvaluationError(f'Input "{name}" has no rank. Give --shape or --inputs.')
-        guesses = [other if axis else batch for axis in range(len(shape))]
-        shapes[name] = tuple(
-            n if n >= 0 else lengths.setdefault(label, guess) if label else guess
-            for n, label, guess in zip(shape, labels[name], guesses, strict=True)
-        )
+        if name not in known:
+            if shape is None:
+                raise EvaluationError(f'Input "{name}" has no rank. Give --shape or --inputs.')
+            shapes[name] = tuple(
+                n if n >= 0 else length_of(at, labels[name][at]) for at, n in enumerate(shape)
+            )
     return shapes
 
 

@@ -2,18 +2,19 @@
 
 import copy
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from onnx import ModelProto, external_data_helper
+from onnx import ModelProto
 
 from ..._dtypes import Array, edge_of, reinterpret
 from ..._errors import EvaluationError
 from ..._export.cpu_ops import open_session
 from ..._export.evaluation import evaluate
 from ..._plugins.describe import NAMESPACE, PLUGIN_NAME, reference_of
+from ..files import load_external_data
 from ..metadata import true_dtypes
 from ..parse import parse
+from ..structure import all_nodes
 from ..tensors import dtype_of
 from .inputs import Feeds, inputs_of, true_dtype
 
@@ -30,17 +31,15 @@ class CpuModel:
     """
 
     def __init__(self, model: ModelProto, base_dir: Path, is_rewritten: bool, kernels: bool) -> None:
-        self._model, self._base_dir, self._is_rewritten, self._kernels = (
-            model,
-            base_dir,
-            is_rewritten,
-            kernels,
-        )
+        self._model, self._base_dir = model, base_dir
+        self._is_rewritten, self._kernels = is_rewritten, kernels
         self._session, self._refusal = None, ""
         edges = [dtype_of(x.type.tensor_type.elem_type) for x in (*inputs_of(model), *model.graph.output)]
         if not kernels and all(dtype is None or dtype.isbuiltin == 1 for dtype in edges):
+            # On several threads, onnxruntime's ScatterND loses updates to one place.
+            races = any(node.op_type == "ScatterND" for node in all_nodes(model.graph.node))
             try:
-                self._session = open_session(model.SerializeToString(), base_dir)
+                self._session = open_session(model.SerializeToString(), base_dir, threads=int(races))
             except Exception as error:  # onnxruntime's exceptions share no narrower base
                 self._refusal = f"\nonnxruntime said: {error}"
 
@@ -70,11 +69,11 @@ class CpuModel:
     def _run_reference(self, names: list[str], feeds: Feeds) -> list[Array]:
         from onnx.reference import ReferenceEvaluator, op_run  # slow to import
 
-        def run_kernel(_: Any, *inputs: Array, **attributes: Any) -> tuple[Array, ...]:
+        def run_kernel(_: object, *inputs: Array, **attributes: object) -> tuple[Array, ...]:
             return tuple(reference_of(attributes)(*inputs))
 
         kernel = type(PLUGIN_NAME, (op_run.OpRun,), {"op_domain": NAMESPACE, "_run": run_kernel})
         model = copy.deepcopy(self._model)
-        external_data_helper.load_external_data_for_model(model, str(self._base_dir))
+        load_external_data(model, self._base_dir)
         with np.errstate(all="ignore"):
             return list(ReferenceEvaluator(model, new_ops=[kernel]).run(names, feeds))

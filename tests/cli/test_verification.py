@@ -1,0 +1,113 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trt_converters as tc
+from tests.cli.models import make, masking, save
+from trt_converters._engine import verification
+from trt_converters._onnx.parse import parse
+from trt_converters._onnx.verify import guess_shapes, verify
+
+
+def compared(original, other, **feeds):
+    return verify(original, other, Path(), feeds=feeds, shapes={})
+
+
+def drawing(body, opset=18):
+    constants = {"ratio": np.float32(0.25), "yes": np.array(True)}
+    return make("(float[n,50] x) => (float[n,?] y)", body, opset, **constants)
+
+
+@pytest.mark.parametrize(
+    ("body", "opset", "mean", "deviation"),
+    [
+        ("y = RandomNormalLike<mean=3.0, scale=2.0>(x)", 18, 3, 2),
+        ("r = RandomUniform<low=2.0, high=8.0, shape=[40,50]>() y = Max(r, x)", 9, 5, 3**0.5),
+        ("y = Bernoulli(x)", 18, 0.25, 0.433),
+        ("y, mask = Dropout(x, ratio, yes)", 18, 0.25, 0.144),
+        ("c = Multinomial<sample_size=50>(x) y = Cast<to=1>(c)", 18, 24.5, 14.43),
+    ],
+)
+def test_fixed_numbers_keep_an_ops_distribution(body, opset, mean, deviation):
+    model = drawing(body, opset)
+    result = compared(model, model, x=np.full((40, 50), 0.25, np.float32))
+    assert result.agrees
+    y = result.expected["y"]
+    assert (y.mean(), y.std()) == pytest.approx((mean, deviation), rel=0.1)
+
+
+@pytest.mark.parametrize(("comparison", "agrees"), [("Less", True), ("Greater", False)])
+def test_a_lowered_random_op_gets_the_same_draw(comparison, agrees):
+    original = drawing("p = Sigmoid(x) [coin] y = Bernoulli(p)")
+    lowered = f"p = Sigmoid(x) [coin__tc1] u = RandomUniformLike(p) c = {comparison}(u, p) y = Cast<to=1>(c)"
+    assert compared(original, drawing(lowered)).agrees == agrees
+
+
+def test_two_draws_that_were_merged_differ():
+    original = drawing("[p] a = RandomNormalLike(x) [q] b = RandomNormalLike(x) y = Sub(a, b)")
+    assert not compared(original, drawing("[p] a = RandomNormalLike(x) y = Sub(a, a)")).agrees
+
+
+def test_the_first_tensor_that_differs_is_named():
+    def chain(middle):
+        return drawing(f"a = Neg(x) [second] b = {middle}(a) c = Exp(b) y = Neg(c)")
+
+    assert compared(chain("Relu"), chain("Abs")).cause.startswith(
+        'The first tensor that differs is "b", of Relu node "second"'
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "size", "agrees"),
+    [
+        ("[square] s = Mul(x, x) y = Sqrt(s)", 200, True),
+        ("[square] s = Mul(x, x) y = Sqrt(s)", 300, False),
+        ("[square] s = Mul(x, x) y = Tanh(s)", 300, True),  # it overflows, and does no harm
+    ],
+)
+def test_float16_overflow_is_seen(body, size, agrees):
+    model = make("(float16[4] x) => (float16[4] y)", body)
+    result = compared(model, model, x=np.float16([1, -2, size, 0]))
+    assert result.agrees == agrees
+    assert agrees or 'overflows: "s", of Mul node "square", reaches 9e+04' in result.cause
+
+
+def test_guessed_lengths_suit_a_decoder():
+    inputs = "float[b,sequence_length] x, float[b,total_sequence_length] m, float[b,past_sequence_length] p"
+    model = make(f"({inputs}) => (float[?,?] y)", "y = Neg(x)")
+    shapes = guess_shapes(model, {"x": (3, 5)}, {"past_sequence_length": 7}, 1, 32)
+    assert shapes == {"x": (3, 5), "m": (3, 12), "p": (3, 7)}
+
+
+def test_build_says_which_check_it_made(cli):
+    options = ["-o", "out.engine", "--profile=a", "--dim=n=2", "--profile=b", "--dim=n=1,5,9", "--verify"]
+    result = json.loads(cli("build", save(masking()), *options, "--json").out)
+    assert [x["detail"].split()[1] for x in result["verified"]] == ["8", "20"]
+    assert [kinds["fused"] for kinds in result["kernels"]] == [1, 1]
+    assert result["verified_on"] == ("cpu" if verification.unavailable_reason() else "engine")
+
+
+@pytest.mark.parametrize("error", [0, 1])
+def test_an_engine_is_compared_where_it_can_run(cli, monkeypatch, error):
+    class OnTheCpu:
+        input_names = ("x",)
+
+        def __init__(self, engine):
+            assert b'"y": "uint32"' in engine
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *exception):
+            pass
+
+        def run(self, feeds):
+            return {"y": tc.evaluate(parse(tc.rewrite(masking())), feeds)["y"] + np.uint32(error)}
+
+    monkeypatch.setattr(verification, "unavailable_reason", lambda: None)
+    monkeypatch.setattr(verification, "Runner", OnTheCpu)
+    status, out, err = cli("build", save(masking()), "-o", "out.engine", "--dim=n=2", "--verify")
+    assert (status, Path("out.engine").exists()) == (error, not error)
+    assert "The engine differs" in err if error else "Checked the engine on the GPU" in out

@@ -1,0 +1,135 @@
+"""The check command."""
+
+import dataclasses
+from argparse import Namespace
+from dataclasses import dataclass
+
+from .._backend import is_rtx
+from .._engine.guessing import guessed_profiles, may_be_due_to_lengths
+from .._engine.isolated import BUILDER_FAILURES
+from .._engine.options import BuildOptions
+from .._engine.profiles import Bounds
+from .._errors import BuildError, ModelError
+from .._onnx.check import check
+from .._onnx.origins import Origin
+from .._onnx.report import Finding
+from .failures import Diagnosis, diagnose, trtexec_shapes
+from .findings import describe_findings
+from .job import Job, build_options, stops_at_once
+from .output import count, print_json
+
+
+@dataclass
+class _Build:
+    """How the trial build went."""
+
+    skipped: str | None = None  # the reason
+    profiles: list[Bounds] = dataclasses.field(default_factory=list)
+    is_guessed: bool = False
+    diagnosis: Diagnosis | None = None
+
+    def findings(self) -> list[Finding]:
+        if self.diagnosis is None:
+            return []
+        reason = " ".join(str(self.diagnosis.failure).split())
+        nodes = self.diagnosis.nodes or [Origin("", "")]
+        return [Finding(node, op_type, reason, fixed=False) for node, op_type in nodes]
+
+
+@stops_at_once
+def run(arguments: Namespace) -> int:
+    options = build_options(arguments)
+    with Job(arguments) as job:
+        findings, build = _examine(job, options)
+    at_fault = {finding.node for finding in build.findings()}
+    findings = [finding for finding in findings if finding.node not in at_fault] + build.findings()
+    unfixed = sum(not finding.fixed for finding in findings)
+    if arguments.json:
+        print_json(
+            model=str(arguments.model),
+            findings=[*map(dataclasses.asdict, findings)],
+            unfixed=unfixed,
+            build=_as_json(build),
+        )
+    else:
+        if findings:
+            print(describe_findings(findings, arguments.verbose), end="\n\n")
+        print(*_conclude(arguments, findings, build), sep="\n")
+    return int(unfixed > 0)
+
+
+def _examine(job: Job, options: BuildOptions) -> tuple[list[Finding], _Build]:
+    if (skipped := _why_not_build(job.arguments)) is None and _mends_everything(job):
+        return job.report.findings, _try_building(job, options)
+    return check(job.source.model, job.source.base_dir), _Build(skipped or "those nodes come first")
+
+
+def _mends_everything(job: Job) -> bool:
+    try:
+        job.rewrite()
+    except ModelError:  # `check` lists what cannot be converted, or raises the error again
+        return False
+    return not job.report.unfixed
+
+
+def _why_not_build(arguments: Namespace) -> str | None:
+    if not arguments.builds:
+        return "--no-build was given"
+    return "TensorRT-RTX has no plugins" if arguments.kernels and is_rtx() else None
+
+
+def _try_building(job: Job, options: BuildOptions) -> _Build:
+    builder, seconds = job.builder(options), job.time_limit()
+    failures: list[tuple[list[Bounds], BuildError]] = []
+    for profiles in guessed_profiles(builder, job.rewritten, job.profiles, seconds):
+        try:
+            builder.try_build(job.rewritten, profiles, seconds)
+            return _Build(None, profiles, is_guessed=profiles != job.profiles)
+        except BUILDER_FAILURES as failure:
+            if not may_be_due_to_lengths(failure):
+                failures = [(profiles, failure)]
+                break
+            failures.append((profiles, failure))
+    profiles, cause = failures[0]
+    return _Build(None, profiles, profiles != job.profiles, diagnose(job, builder, profiles, cause))
+
+
+def _conclude(arguments: Namespace, findings: list[Finding], build: _Build) -> list[str]:
+    fixed = sum(finding.fixed for finding in findings)
+    if not findings:
+        lines = [f"TensorRT's parser takes {arguments.model} as it is."]
+    elif fixed == len(findings):
+        lines = [f"TensorRT would refuse or get wrong {count(fixed, 'node')}. `rewrite` fixes all."]
+    else:
+        mended = f"{fixed:,}, and not the other {len(findings) - fixed:,}" if fixed else "none"
+        lines = [
+            f"TensorRT would refuse or get wrong {count(len(findings), 'node')}. `rewrite` fixes {mended}."
+        ]
+    if build.skipped:
+        return [*lines, f"No engine was built: {build.skipped}."]
+    guessed = f" at guessed lengths ({_describe_guess(build.profiles[0])})" if build.is_guessed else ""
+    if build.diagnosis is None:
+        return [*lines, f"An engine builds{guessed}."]
+    lines.append(f"No engine builds{guessed}.")
+    if build.is_guessed and may_be_due_to_lengths(build.diagnosis.failure):
+        lines.append("Those lengths may be the cause. Give real ones with --dim or --shape.")
+    return lines + build.diagnosis.advice()
+
+
+def _describe_guess(bounds: Bounds) -> str:
+    ranges = [*bounds.shapes.items(), *bounds.shape_inputs.items()]
+    each = [f"{name}={'x'.join(map(str, x.opt))}" for name, x in ranges]
+    return ", ".join(each[:3] + ["..."] * (len(each) > 3))
+
+
+def _as_json(build: _Build) -> dict[str, object] | None:
+    if build.skipped:
+        return None
+    diagnosis = build.diagnosis
+    return {
+        "built": diagnosis is None,
+        "shapes": trtexec_shapes(build.profiles),
+        "guessed": build.is_guessed,
+        "error": diagnosis and str(diagnosis.failure),
+        "saved": diagnosis and diagnosis.saved and str(diagnosis.saved),
+    }

@@ -1,0 +1,100 @@
+"""What build, rewrite and check share: opening the model, rewriting it, and reporting."""
+
+import contextlib
+import dataclasses
+import signal
+import tempfile
+from argparse import Namespace
+from collections.abc import Collection
+from pathlib import Path
+
+from .._backend import is_rtx
+from .._engine.from_onnx import load_plugins, model_inputs
+from .._engine.isolated import IsolatedBuilder, default_time_limit, run_scripts, show_log
+from .._engine.options import BuildOptions
+from .._errors import Error
+from .._onnx.files import check_writable, read_model, weight_bytes, write_model
+from .._onnx.rewrite import rewrite_with_report
+from .._signals import handling
+from .output import print_json
+from .shapes import read_profiles
+
+_REPORTED = ("narrowed", "edges", "opsets", "transposes_removed")
+_MOST_BYTES_TO_PASS = 1 << 30  # protobuf stops at 2 GB, and passing a model copies it
+
+# Let Ctrl-C end the process. As an exception it would wait for TensorRT, or be lost in its logger.
+stops_at_once = handling(signal.SIGINT, signal.SIG_DFL, instead_of=signal.default_int_handler)
+
+
+class Job(contextlib.ExitStack):
+    """Whatever is quick to refuse is refused here, before `rewrite` is called."""
+
+    def __init__(self, arguments: Namespace, builds: bool = False) -> None:
+        super().__init__()
+        self.arguments = arguments
+        if arguments.verbose:
+            show_log()
+        run_scripts(arguments.converters)
+        self.source = read_model(arguments.model, in_place=True)
+        self.base_dir = self.source.base_dir  # of the rewritten model's external data
+        self.source_files = {arguments.model.resolve(), *self.source.data_files}
+        if "output" in arguments:
+            self._check_output(arguments.output, self.source_files if builds else self.source.data_files)
+        if getattr(arguments, "save_reduced", None):
+            self._check_output(arguments.save_reduced, self.source_files)
+        if builds or not is_rtx():
+            load_plugins(self.source.model)
+        self.profiles = read_profiles(arguments, model_inputs(self.source.model), complete=builds)
+
+    def _check_output(self, name: str, protected: Collection[Path]) -> None:
+        check_writable(name)
+        if Path(name).resolve() in protected:
+            raise Error(f"The output {name} would overwrite the model. Choose another name.")
+
+    @property
+    def output(self) -> Path:
+        return Path(self.arguments.output)
+
+    def rewrite(self) -> None:
+        arguments = self.arguments
+        self.rewritten, self.report = rewrite_with_report(
+            self.source.model, layout=arguments.layout, kernels=arguments.kernels, base_dir=self.base_dir
+        )
+
+    def make_passable(self) -> None:
+        """Move large new weights to a temporary file, where onnxruntime and the builder can read them."""
+        if weight_bytes(self.rewritten, in_memory=True) > _MOST_BYTES_TO_PASS:
+            folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="trt-converters-")))
+            write_model(self.rewritten, folder / "model.onnx", self.base_dir, one_file=False)
+            # Protobuf frees a message's memory only as a whole.
+            self.rewritten, self.base_dir = read_model(folder / "model.onnx").model, folder
+
+    def builder(self, options: BuildOptions) -> IsolatedBuilder:
+        self.make_passable()
+        scripts = tuple(path.resolve() for path in self.arguments.converters)
+        return IsolatedBuilder(self.base_dir, options, scripts, self.arguments.verbose)
+
+    def time_limit(self) -> float | None:
+        given = self.arguments.time_limit
+        return default_time_limit(self.rewritten, len(self.profiles)) if given is None else given or None
+
+    def say(self, text: str) -> None:
+        if not self.arguments.json:
+            print(text, flush=True)
+
+    def finish(self, written: list[Path], **fields: object) -> None:
+        sizes = (f"{path} ({path.stat().st_size / 1e6:,.2f} MB)" for path in written)
+        self.say(f"Wrote {' and '.join(sizes)}.")
+        if self.arguments.json:
+            print_json(
+                model=str(self.arguments.model),
+                written=[*map(str, written)],
+                findings=[*map(dataclasses.asdict, self.report.findings)],
+                unfixed=len(self.report.unfixed),
+                **{field: getattr(self.report, field) for field in _REPORTED},
+                **fields,
+            )
+
+
+def build_options(arguments: Namespace) -> BuildOptions:
+    return BuildOptions(*(getattr(arguments, field.name) for field in dataclasses.fields(BuildOptions)))

@@ -1,0 +1,110 @@
+"""The --verify option."""
+
+import dataclasses
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from .._dtypes import Array
+from .._engine.options import BuildOptions
+from .._engine.profiles import Bounds
+from .._engine.verification import verify_engine, why_engine_cannot_be_compared
+from .._errors import EvaluationError
+from .._onnx.verify import Comparison, Verification, input_shapes, verify
+from .job import Job
+
+_MOST_LINES = 8
+
+
+class Verifier:
+    """Does nothing unless it was asked for. A difference raises EvaluationError."""
+
+    def __init__(self, job: Job) -> None:
+        arguments = job.arguments
+        self._job, self._tolerance = job, arguments.tolerance
+        self._is_wanted = arguments.verify or arguments.inputs is not None or self._tolerance is not None
+        self._feeds = _read_arrays(arguments.inputs) if arguments.inputs else {}
+        self._on_cpu: list[Verification] = []
+        self._comparisons: list[Comparison] = []
+        self._checked: str | None = None
+
+    def check_model(self) -> None:
+        """Once at the opt shapes of each profile, or once on the given inputs."""
+        if not self._is_wanted:
+            return
+        job = self._job
+        job.make_passable()
+        for bounds in job.profiles[:1] if self._feeds else job.profiles:
+            result = verify(
+                job.source.model,
+                job.rewritten,
+                job.source.base_dir,
+                feeds={**self._values_of_shape_inputs(bounds), **self._feeds},
+                shapes={name: x.opt for name, x in bounds.shapes.items()},
+                dims={name: x.opt[0] for name, x in bounds.dims.items()},
+                tolerance=self._tolerance,
+                rewritten_dir=job.base_dir,
+            )
+            _require_agreement("rewritten model", result.comparisons, result.cause)
+            self._on_cpu.append(result)
+        for note in self._on_cpu[0].notes:
+            job.say(note)
+        self._record("cpu", [comparison for result in self._on_cpu for comparison in result])
+
+    def check_engine(self, engine: bytes, options: BuildOptions) -> None:
+        if not self._is_wanted:
+            return
+        job = self._job
+        if reason := why_engine_cannot_be_compared(job.rewritten, options):
+            job.say(f"Checked the rewritten model on the CPU, and not the engine: {reason}.")
+            return
+        results = (verify_engine(engine, job.rewritten, options, x, self._tolerance) for x in self._on_cpu)
+        comparisons = [comparison for result in results for comparison in result]
+        _require_agreement(
+            "engine",
+            comparisons,
+            "The rewritten model agrees on the CPU, so this is the GPU's rounding or a fault of TensorRT's. "
+            "--no-tf32 rounds less, and --tolerance accepts more",
+        )
+        job.say("Checked the engine on the GPU too:")
+        self._record("engine", comparisons)
+
+    def json_fields(self) -> dict[str, object]:
+        verified = [*map(dataclasses.asdict, self._comparisons)] if self._checked else None
+        return {"verified": verified, "verified_on": self._checked}
+
+    def _record(self, checked: str, comparisons: list[Comparison]) -> None:
+        self._checked, self._comparisons = checked, comparisons
+        lines = [f'Verified "{x.output}": {x.detail}.' for x in comparisons]
+        self._job.say("\n".join(lines if self._job.arguments.verbose else _shorten(lines, "Verified")))
+
+    def _values_of_shape_inputs(self, bounds: Bounds) -> dict[str, Array]:
+        declared = input_shapes(self._job.source.model)
+        return {
+            name: x.opt[0] if declared[name] == () and len(x.opt) == 1 else list(x.opt)
+            for name, x in bounds.shape_inputs.items()
+        }
+
+
+def _require_agreement(subject: str, comparisons: Sequence[Comparison], cause: str | None) -> None:
+    if wrong := [f'  "{x.output}": {x.detail}' for x in comparisons if not x.agrees]:
+        lines = [
+            f"The {subject} differs from the original, so nothing was written.",
+            *_shorten(wrong, "  and"),
+        ]
+        raise EvaluationError("\n".join([*lines, f"{cause}."] if cause else lines))
+
+
+def _shorten(lines: list[str], lead: str) -> list[str]:
+    more = len(lines) - _MOST_LINES
+    return [*lines[:_MOST_LINES], f"{lead} {more} more outputs."] if more > 1 else lines
+
+
+def _read_arrays(path: Path) -> dict[str, Array]:
+    with open(path, "rb") as file:
+        try:
+            return dict(np.lib.npyio.NpzFile(file))
+        except (ValueError, zipfile.BadZipFile, EOFError) as error:
+            raise EvaluationError(f"{path} is not a file of arrays from numpy.savez: {error}.") from error

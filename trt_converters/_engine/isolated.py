@@ -1,0 +1,124 @@
+"""Parsing and building a model in the worker process, under a time limit."""
+
+import contextlib
+import functools
+import logging
+import runpy
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from onnx import ModelProto
+
+from .._backend import is_rtx
+from .._errors import Error
+from .._network import create_network
+from .._onnx.files import weight_bytes
+from .._onnx.parse import ParseError, parse
+from .._onnx.structure import all_nodes, name_of
+from .build import BuilderRefusal, Built
+from .from_onnx import build_rewritten, load_plugins
+from .options import BuildOptions
+from .profiles import Bounds
+from .ranges import Shape
+from .worker import BuilderCrash, BuilderStall, Worker
+
+BUILDER_FAILURES = (BuilderRefusal, BuilderCrash, BuilderStall)
+
+
+class TensorType(NamedTuple):
+    dtype: str  # TensorRT's name for it
+    shape: Shape
+    is_shape_input: bool = False
+
+
+def default_time_limit(model: ModelProto, profiles: int) -> float:
+    """Many times what a sound model takes. Standard TensorRT times its kernels, and so takes far longer."""
+    nodes = sum(1 for _ in all_nodes(model.graph.node))
+    seconds = (60 + nodes / 10 + weight_bytes(model) / 5e6) * profiles
+    return round(seconds * (1 if is_rtx() else 30))
+
+
+@dataclass(frozen=True)
+class IsolatedBuilder:
+    """`scripts` run first in the child, for the plugins that they register."""
+
+    base_dir: Path
+    options: BuildOptions = field(default_factory=BuildOptions)
+    scripts: tuple[Path, ...] = ()
+    verbose: bool = False
+
+    def build(self, model: ModelProto, bounds: Sequence[Bounds], seconds: float | None) -> Built:
+        """Raises one of BUILDER_FAILURES if the builder is at fault."""
+        job = functools.partial(_build, model, self.base_dir, bounds, self.options)
+        return _worker(self.scripts, self.verbose).call(job, seconds)
+
+    def try_build(self, model: ModelProto, bounds: Sequence[Bounds], seconds: float | None) -> None:
+        """The same in silence, and without the engine."""
+        job = functools.partial(_try_build, model, self.base_dir, bounds, self.options)
+        _worker(self.scripts, self.verbose).call(job, seconds, quiet=True)
+
+    def tensor_types(self, model: ModelProto, seconds: float | None) -> dict[str, TensorType]:
+        """What the parser makes of each tensor, by name, up to the first node that it refuses."""
+        job = functools.partial(_tensor_types, model, self.base_dir)
+        return _worker(self.scripts, self.verbose).call(job, seconds, quiet=True)
+
+
+@functools.cache
+def _worker(scripts: tuple[Path, ...], verbose: bool) -> Worker:
+    return Worker(functools.partial(_prepare, scripts, verbose))
+
+
+def show_log() -> None:
+    logging.basicConfig(format="[%(levelname)s] %(message)s")
+    logging.getLogger("trt_converters").setLevel(logging.INFO)
+
+
+def run_scripts(paths: Sequence[Path]) -> None:
+    for path in paths:
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                runpy.run_path(str(path))
+        except Exception as error:
+            raise Error(f"{path} failed: {type(error).__name__}: {error}") from error
+
+
+def _prepare(scripts: Sequence[Path], verbose: bool) -> None:
+    if verbose:
+        show_log()
+        logging.getLogger("trt_converters").setLevel(logging.DEBUG)  # the level of a build's messages
+    run_scripts(scripts)
+    create_network()  # loading TensorRT does not count towards a time limit
+
+
+def _build(model: ModelProto, base_dir: Path, bounds: Sequence[Bounds], options: BuildOptions) -> Built:
+    try:
+        return build_rewritten(model, base_dir, bounds, options, list_kernels=True, progress=None)
+    except ParseError as error:
+        raise BuilderRefusal(str(error)) from None
+
+
+def _try_build(model: ModelProto, base_dir: Path, bounds: Sequence[Bounds], options: BuildOptions) -> None:
+    _build(model, base_dir, bounds, options)
+
+
+def _tensor_types(model: ModelProto, base_dir: Path) -> dict[str, TensorType]:
+    load_plugins(model)
+    try:
+        network = parse(model, base_dir)
+    except ParseError as error:
+        names = [name_of(node) for node in model.graph.node]
+        if error.refusals[0].node not in names:
+            return {}
+        del model.graph.node[names.index(error.refusals[0].node) :], model.graph.output[:]
+        return _tensor_types(model, base_dir)
+    types = {}
+    for layer in network:
+        for tensor in filter(None, map(layer.get_output, range(layer.num_outputs))):
+            with contextlib.suppress(ValueError):  # its shape is invalid
+                types[tensor.name] = TensorType(tensor.dtype.name, tuple(tensor.shape))
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        types[tensor.name] = TensorType(tensor.dtype.name, tuple(tensor.shape), tensor.is_shape_tensor)
+    return types

@@ -1,0 +1,149 @@
+"""Delta debugging: drop ever smaller runs of nodes, for as long as the builder fails in the same way."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from onnx import ModelProto
+
+from ..._errors import BuildError, Error
+from ..._onnx.origins import Origin, Origins
+from ..isolated import IsolatedBuilder, default_time_limit
+from ..profiles import Bounds
+from ..worker import BuilderStall
+from .pieces import Cutter, Piece
+from .tensors import inner_tensors
+
+Group: TypeAlias = list[int]  # nodes that stay or go together
+
+_PATIENCE = 0.1  # the share of its usual time limit after which a piece counts as stalled
+
+
+@dataclass(frozen=True)
+class Reduced:
+    model: ModelProto  # a part of the rewritten model, on which the builder fails by itself
+    profiles: list[Bounds]
+    origins: list[Origin]  # the nodes of the original that it came from
+    is_finished: bool  # False if the time ran out, so that fewer nodes may do
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def reduce_failure(
+    builder: IsolatedBuilder,
+    original: ModelProto,
+    rewritten: ModelProto,
+    profiles: Sequence[Bounds],
+    failure: BuildError,
+    *,
+    build_seconds: float | None,
+    search_seconds: float,
+    on_progress: Callable[[int], object] = lambda nodes: None,
+) -> Reduced:
+    """`failure` is what building the whole of `rewritten` raised."""
+    deadline = time.monotonic() + search_seconds
+    cutter = Cutter(rewritten, profiles, inner_tensors(builder, rewritten, profiles, search_seconds))
+    search = _Search(builder, cutter, failure, build_seconds, deadline, on_progress)
+    origins = [*map(Origins(original).of, rewritten.graph.node)]
+    search.best = whole = Piece(rewritten, list(profiles), list(range(len(origins))))
+
+    def by_origin(nodes: Iterable[int]) -> list[Group]:
+        groups = defaultdict(list)
+        for at in nodes:
+            groups[origins[at]].append(at)
+        return list(groups.values())
+
+    try:
+        named = [at for at in whole.nodes if _is_named(origins[at], failure)]
+        groups = by_origin(named if search.fails(named, loosely=False) else whole.nodes)
+        search.minimize(groups, loosely=False)
+        search.minimize(by_origin(search.best.nodes), loosely=True)
+        if not isinstance(failure, BuilderStall):  # each step would cost a wait, and name no fewer nodes
+            search.minimize([[at] for at in search.best.nodes], loosely=True)
+        is_finished = True
+    except _OutOfTime:
+        is_finished = False
+    best = search.best
+    culprits = dict.fromkeys(origins[at] for at in best.nodes)
+    return Reduced(best.model, best.profiles, [x for x in culprits if x.op_type != "Constant"], is_finished)
+
+
+def _is_named(origin: Origin, failure: BuildError) -> bool:
+    return origin.node in str(failure) and bool(
+        re.search(rf"(?:^|[^\w/.]|node_of_){re.escape(origin.node)}(?:[^\w/]|_|$)", str(failure))
+    )
+
+
+def _signature(failure: Error) -> tuple[type, set[str]]:
+    """The plain words of the message, since names and numbers change as nodes go."""
+    if isinstance(failure, BuilderStall):
+        return BuilderStall, set()
+    text = re.sub(r"\{ForeignNode\[.*?\]\}|\"[^\"\s]*\"|'[^'\s]*'", " ", str(failure).partition(":")[2])
+    return type(failure), {
+        word for word in re.split(r"[\s(),:;!]+", text) if re.fullmatch(r"[A-Za-z]{3,}\.?", word)
+    }
+
+
+def _is_alike(first: Error, second: Error) -> bool:
+    (kind, words), (other_kind, other_words) = _signature(first), _signature(second)
+    return kind is other_kind and len(words & other_words) >= 0.8 * len(words | other_words)
+
+
+class _Search:
+    best: Piece
+
+    def __init__(
+        self,
+        builder: IsolatedBuilder,
+        cutter: Cutter,
+        failure: BuildError,
+        build_seconds: float | None,
+        deadline: float,
+        on_progress: Callable[[int], object],
+    ) -> None:
+        self._builder, self._cutter, self._failure = builder, cutter, failure
+        self._build_seconds, self._deadline, self._on_progress = build_seconds, deadline, on_progress
+        self._known: dict[tuple[tuple[int, ...], int], bool] = {}
+
+    def minimize(self, groups: list[Group], loosely: bool) -> None:
+        size = len(groups)
+        while len(groups) > 1:
+            size, before = (min(size, len(groups)) + 1) // 2, len(groups)
+            for stop in range(before, 0, -size):  # from the end: what follows a fault seldom matters
+                rest = groups[: max(stop - size, 0)] + groups[stop:]
+                if self.fails([at for group in rest for at in group], loosely):
+                    groups = rest
+            if size == 1 and len(groups) == before:
+                return
+
+    def fails(self, nodes: Sequence[int], loosely: bool) -> bool:
+        if (piece := self._cutter.piece(set(nodes), loosely)) is None:
+            return False
+        if len(piece.nodes) >= len(self.best.nodes):
+            return piece.nodes == self.best.nodes
+        key = tuple(piece.nodes), len(piece.model.graph.node)
+        if key not in self._known:
+            self._known[key] = self._build_fails(piece)
+            if self._known[key]:
+                self.best = piece
+            self._on_progress(len(self.best.nodes))
+        return self._known[key]
+
+    def _build_fails(self, piece: Piece) -> bool:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise _OutOfTime
+        seconds = self._build_seconds or float("inf")
+        if isinstance(self._failure, BuilderStall):
+            seconds = min(seconds, _PATIENCE * default_time_limit(piece.model, len(piece.profiles)))
+        try:
+            self._builder.try_build(piece.model, piece.profiles, min(seconds, left))
+        except Error as error:
+            if isinstance(error, BuilderStall) and left < seconds:
+                raise _OutOfTime from None
+            return _is_alike(error, self._failure)
+        return False

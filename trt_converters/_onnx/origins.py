@@ -1,0 +1,44 @@
+"""From a node of a rewritten model back to the node of the original that it came from."""
+
+from typing import NamedTuple
+
+from onnx import ModelProto, NodeProto
+
+from .structure import all_nodes, name_of
+
+_MARK = "__tc"  # a new name is the old one, this, and a number
+_KEPT_CHARACTERS = 120  # of the end of the old one
+
+
+class Origin(NamedTuple):
+    node: str
+    op_type: str
+
+    def __str__(self) -> str:
+        return f'{self.op_type} node "{self.node}"'
+
+
+class Origins:
+    def __init__(self, original: ModelProto) -> None:
+        nodes = list(all_nodes(original.graph.node))
+        self._by_name = {_stem(name_of(node)): _own(node) for node in reversed(nodes)}
+        self._by_output = {
+            _stem(name): _own(node) for node in reversed(nodes) for name in node.output if name
+        }
+
+    def of(self, node: NodeProto) -> Origin:
+        """A node that cannot be traced, such as a cast of an input, stands for itself."""
+        candidates = [
+            self._by_name.get(_stem(node.name)),
+            *(self._by_output.get(name) for name in node.output),
+            *(x.get(_stem(name)) for name in node.output for x in (self._by_name, self._by_output)),
+        ]
+        return next(filter(None, candidates), _own(node))
+
+
+def _own(node: NodeProto) -> Origin:
+    return Origin(name_of(node), node.op_type)
+
+
+def _stem(name: str) -> str:
+    return name.partition(_MARK)[0][-_KEPT_CHARACTERS:]
