@@ -14,8 +14,9 @@ import onnx
 import onnxruntime
 
 import trt_converters as tc
+from trt_converters._backend import Network
 from trt_converters._dtypes import Array
-from trt_converters._engine.build import fused_kernels
+from trt_converters._engine.build import build_network
 from trt_converters._onnx.parse import parse
 
 from . import models  # noqa: F401
@@ -43,10 +44,21 @@ def relative_gap(actual: Sequence[Array], expected: Sequence[Array]) -> float:
     return float(np.max(gaps))
 
 
-def _build(model: onnx.ModelProto, case: Case) -> Result:
+def _build(network: Network, case: Case) -> Result:
     started = time.process_time()
-    kernels = fused_kernels(parse(model), case.shapes, case.shape_inputs)
-    return {"kernels": len(kernels), "build_seconds": time.process_time() - started}
+    profile = tc.Profile(shapes=case.shapes, shape_inputs=case.shape_inputs)
+    engine, kernels = build_network(network, profile, list_kernels=True)
+    return {
+        "kernels": len(kernels),
+        "engine_bytes": len(engine),
+        "build_seconds": time.process_time() - started,
+    }
+
+
+def _network_gap(network: Network, model: onnx.ModelProto, case: Case, expected: Sequence[Array]) -> Result:
+    """This one includes the parser's reading of the model, which onnxruntime cannot vouch for."""
+    results = tc.evaluate(network, case.feeds)
+    return {"network_gap": relative_gap([results[value.name] for value in model.graph.output], expected)}
 
 
 def make(case: Case) -> Iterator[Result]:
@@ -54,21 +66,27 @@ def make(case: Case) -> Iterator[Result]:
 
 
 def stock(case: Case) -> Iterator[Result]:
-    yield _build(onnx.load(case.path), case)
+    model = onnx.load(case.path)
+    network = parse(model)
+    yield _build(network, case)
+    if case.gap is None:
+        yield _network_gap(network, model, case, run_onnxruntime(model, case.feeds))
 
 
 def ours(case: Case) -> Iterator[Result]:
     model = onnx.load(case.path)
     started = time.process_time()
     rewritten = tc.rewrite(model)
-    yield {"rewrite_seconds": time.process_time() - started}
-    yield _build(rewritten, case)
+    yield {"rewrite_seconds": time.process_time() - started, "model_bytes": model.ByteSize()}
+    network = parse(rewritten)
+    yield _build(network, case)
     if case.gap is not None:
         yield {"gap": case.gap(model, rewritten)}
         return
     expected = run_onnxruntime(model, case.feeds)
     yield {"gap": relative_gap(run_onnxruntime(rewritten, case.feeds), expected)}
     yield {"own_gap": relative_gap(run_onnxruntime(model, case.feeds, optimise=True), expected)}
+    yield _network_gap(network, model, case, expected)
 
 
 STEPS = {step.__name__: step for step in (make, stock, ours)}
@@ -89,7 +107,7 @@ def in_child(step: str, name: str, limit: float) -> Result:
     return result
 
 
-def _child(step: str, name: str, log: str) -> None:
+def run_step(step: str, name: str, log: str | Path) -> None:
     with Path(log).open("w", buffering=1) as file:
         try:
             for found in STEPS[step](MODELS[name]()):
@@ -99,4 +117,4 @@ def _child(step: str, name: str, log: str) -> None:
 
 
 if __name__ == "__main__":
-    _child(*sys.argv[1:])
+    run_step(*sys.argv[1:])

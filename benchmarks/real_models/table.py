@@ -1,10 +1,12 @@
 """The results as a Markdown table."""
 
+import math
 from typing import Any
 
 Row = dict[str, Any]
 
-_COLUMNS = ("model", "what it is", "stock", "ours", "gap", "onnxruntime's own", "rewrite", "build", "commit")
+_COLUMNS = ("model", "stock", "ours", "gap", "network's gap", "onnxruntime's own", "engine / file")
+_COLUMNS += ("rewrite", "build", "commit")
 
 
 def is_built(row: Row, route: str) -> bool:
@@ -12,7 +14,10 @@ def is_built(row: Row, route: str) -> bool:
 
 
 def is_right(row: Row) -> bool:
-    return is_built(row, "ours") and row["ours"].get("gap", float("inf")) <= row["make"]["tolerance"]
+    """The network's gap counts wherever the network could be evaluated."""
+    ours = row.get("ours", {})
+    gaps = ours.get("gap", math.inf), ours.get("network_gap", 0)
+    return is_built(row, "ours") and all(gap <= row["make"]["tolerance"] for gap in gaps)
 
 
 def _outcome(row: Row, route: str) -> str:
@@ -24,14 +29,31 @@ def _outcome(row: Row, route: str) -> str:
     return "aborts" if error.startswith("exit") else "stalls" if error.startswith("stopped") else "refused"
 
 
+def _gap(row: Row, route: str, key: str) -> str:
+    if (gap := row.get(route, {}).get(key)) is None:
+        return ""
+    return (
+        f"{gap:.2g}" if key == "own_gap" or gap <= row["make"]["tolerance"] else f"**{gap:.2g}, too large**"
+    )
+
+
 def _line(name: str, row: Row) -> str:
-    ours = row.get("ours", {})
-    gap, own_gap = (f"{ours[key]:.2g}" if key in ours else "" for key in ("gap", "own_gap"))
-    if is_built(row, "ours") and not is_right(row):
-        gap = f"{gap}, too large" if gap else "not compared"
-    seconds = [f"{ours[key]:.1f} s" if key in ours else "" for key in ("rewrite_seconds", "build_seconds")]
-    outcomes = _outcome(row, "stock"), _outcome(row, "ours")
-    return _cells(f"`{name}`", row["title"], *outcomes, gap, own_gap, *seconds, row["commit"])
+    ours, stock = row.get("ours", {}), _outcome(row, "stock")
+    if is_built(row, "stock"):
+        stock += (
+            f", {row['stock']['build_seconds']:.1f} s, gap {_gap(row, 'stock', 'network_gap') or 'not taken'}"
+        )
+    return _cells(
+        f"`{name}`: {row['title']}",
+        stock,
+        _outcome(row, "ours"),
+        *(_gap(row, "ours", key) for key in ("gap", "network_gap", "own_gap")),
+        f"{ours['engine_bytes'] / 1e6:.0f} / {ours['model_bytes'] / 1e6:.0f} MB"
+        if "engine_bytes" in ours
+        else "",
+        *(f"{ours[key]:.1f} s" if key in ours else "" for key in ("rewrite_seconds", "build_seconds")),
+        row["commit"],
+    )
 
 
 def _cells(*cells: str) -> str:

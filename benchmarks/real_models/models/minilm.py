@@ -63,4 +63,8 @@ def minilm_optimised_int8() -> Case:
         options = {"DefaultTensorType": onnx.TensorProto.FLOAT}
         quantize_dynamic(minilm_optimised().path, path, extra_options=options)
 
-    return encoder_case(made("minilm-optimised-int8", quantise), 0.15)
+    note = (
+        "onnxruntime finds nothing more to fuse in it, so its own gap says nothing. "
+        "One int8 code that rounds the other way moves the codes of every later layer."
+    )
+    return encoder_case(made("minilm-optimised-int8", quantise), 0.15, note)

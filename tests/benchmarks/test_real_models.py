@@ -1,0 +1,68 @@
+"""The command for real models, on a small one."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks.real_models import __main__ as command
+from benchmarks.real_models import catalog, measure
+from tests.onnx_models.harness import from_text
+
+
+@pytest.fixture
+def small_models(tmp_path, monkeypatch):
+    """They are registered in this process alone, so their steps run here too."""
+
+    def write(path):
+        text = "g (float[n, 4] x) => (float[n, 4] y) { y = com.microsoft.QuickGelu(x) }"
+        onnx.save(from_text(text, domains=', "com.microsoft": 1'), path)
+
+    def in_this_process(step, name, limit):
+        measure.run_step(step, name, tmp_path / "log")
+        return {key: value for line in (tmp_path / "log").open() for key, value in json.loads(line).items()}
+
+    def right():
+        """One fused op."""
+        return catalog.Case(catalog.made("small", write), {"x": np.float32([[-2, 0, 1, 3]])}, {"x": (1, 4)})
+
+    def wrong():
+        case = right()
+        return catalog.Case(case.path, case.feeds, case.shapes, gap=lambda *_: 0.5, note="It is off.")
+
+    monkeypatch.setattr(catalog, "FOLDER", tmp_path)
+    monkeypatch.setattr(command, "MODELS", {"right": right, "wrong": wrong})
+    monkeypatch.setattr(measure, "MODELS", command.MODELS)
+    monkeypatch.setattr(command, "in_child", in_this_process)
+    return ["--rows", str(tmp_path / "rows")]
+
+
+def test_rows_of_separate_runs_make_one_table(small_models, capsys):
+    assert command.main(["r*", *small_models]) == 0
+    assert "| `right`: One fused op | refused | " in capsys.readouterr().out
+    assert command.main(["wrong", *small_models]) == 1
+    capsys.readouterr()
+    command.main(["--table", *small_models])
+    table = capsys.readouterr().out
+    assert "0.5, too large" in table
+    assert "stock TensorRT builds 0. With trt-converters 2 build, and 1 are within" in table
+    assert "- `wrong`: It is off." in table
+
+
+def test_an_unknown_name_lists_the_models(small_models, capsys):
+    with pytest.raises(SystemExit):
+        command.main(["rihgt"])
+    assert "there are right, wrong" in capsys.readouterr().err
+
+
+def test_a_child_that_fails_or_stalls_is_reported():
+    assert measure.in_child("make", "absent", 120) == {"error": "KeyError: 'absent'"}
+    assert measure.in_child("make", "absent", 0.01) == {"error": "stopped after 0.01 s"}
+
+
+def test_the_gap_is_relative_and_no_failure_hides_in_it():
+    expected = [np.float32([3, 4]), np.int64([0])]
+    assert measure.relative_gap([np.float32([3, 4.5]), np.int64([0])], expected) == pytest.approx(0.1)
+    assert measure.relative_gap([np.float32([3]), np.int64([0])], expected) == np.inf
+    assert np.isnan(measure.relative_gap([np.float32([3, np.nan]), np.int64([0])], expected))
