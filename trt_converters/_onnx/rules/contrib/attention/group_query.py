@@ -12,12 +12,23 @@ from ....registry import onnx_expansion
 from ....tensors import Tensor
 from ...common import iota, static_length
 from ...norms import inverse_rms, widen
-from ..common import MICROSOFT
+from ..common import MICROSOFT, is_read
 from .cache import Cache, oldest_in_window
-from .heads import attend, head_count, head_size, hide, indices, merge_heads, scale_query, scores, split_heads
+from .heads import (
+    attend,
+    attend_by_scores,
+    head_count,
+    head_size,
+    hide,
+    indices,
+    merge_heads,
+    scale_query,
+    scores,
+    split_heads,
+)
 from .rotary import rotate
 
-_BEFORE_SOFTMAX, _AFTER_SOFTMAX = 1, 2
+_AFTER_SOFTMAX = 2  # a qk_output
 
 
 class _Inputs(NamedTuple):
@@ -47,7 +58,7 @@ def group_query_attention(graph: Graph, node: Node, *inputs: Tensor) -> list[Ten
     query, key, value = _heads(graph, node, given)
 
     # Each is (batch, 1). A prompt that is shorter than the others is padded on the right.
-    length = graph.Add(graph.Reshape(given.seqlens_k, [-1, 1]), 1)
+    length = graph.Add(graph.Reshape(given.seqlens_k, graph.Concat(graph.length(query, 0), [1], axis=0)), 1)
     first_query, first_key = (_first_position(graph, given, length, x) for x in (query, key))
     if options.get("do_rotary"):
         query, key = (
@@ -70,16 +81,15 @@ def group_query_attention(graph: Graph, node: Node, *inputs: Tensor) -> list[Ten
     if given.head_sink is not None or options.get("smooth_softmax") == 1:
         key, value, bias = _add_sink(graph, key, value, bias, given.head_sink)
     query, softcap = scale_query(graph, node, query), max(options.get("softcap", 0), 0)
-    y = merge_heads(graph, attend(graph, query, key, value, bias, softcap))
+    if not is_read(node, 3):
+        return [merge_heads(graph, attend(graph, query, key, value, bias, softcap)), *presents]
 
-    shown = None
-    if options.get("qk_output") in (_BEFORE_SOFTMAX, _AFTER_SOFTMAX):
-        shown = scores(graph, query, key, bias, softcap)
-        if options["qk_output"] == _AFTER_SOFTMAX:
-            shown = graph.Softmax(shown, axis=-1)
-        shown, visible = (graph.Slice(x, [0], total, [3]) for x in (shown, visible))
-        shown = graph.Where(visible, graph.cast(shown, y.dtype), np.zeros((), y.dtype))
-    return [y, *presents, shown]
+    shown = scores(graph, query, key, bias, softcap)
+    y = merge_heads(graph, attend_by_scores(graph, shown, value))
+    if options.get("qk_output") == _AFTER_SOFTMAX:
+        shown = graph.Softmax(shown, axis=-1)
+    shown, visible = (graph.Slice(x, [0], total, [3]) for x in (shown, visible))
+    return [y, *presents, graph.Where(visible, graph.cast(shown, y.dtype), np.zeros((), y.dtype))]
 
 
 def _refuse_unconverted(node: Node, given: _Inputs) -> None:

@@ -1,8 +1,4 @@
-"""Scaled dot-product attention on tensors of shape (batch, heads, length, head size).
-
-It is two products around a softmax, which TensorRT fuses into its attention kernel in float16 and bfloat16.
-Through ONNX's Attention op it would make five more copies in each layer of a decoder, and refuse a softcap.
-"""
+"""Scaled dot-product attention on tensors of shape (batch, heads, length, head size)."""
 
 import numpy as np
 
@@ -15,6 +11,7 @@ from ...common import iota, static_length
 
 # A fused kernel takes the keys a tile at a time, and a first tile of only -inf could turn into NaN.
 _HIDDEN_SCORE = {FLOAT16: -65504.0, BFLOAT16: -1e30, FLOAT32: -np.inf}
+_SMALLEST_FUSED_HEAD, _LARGEST_FUSED_HEAD = 16, 256
 
 
 def head_count(node: Node, name: str = "num_heads") -> int:
@@ -61,15 +58,26 @@ def attend(
     graph: Graph, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, softcap: float = 0
 ) -> Tensor:
     """softmax(query keyᵀ + bias) value, for a scaled query. Each head of keys serves a run of query heads."""
-    weights = graph.Softmax(scores(graph, query, key, bias, softcap), axis=-1)
-    return graph.MatMul(graph.cast(weights, query.dtype), _for_each_query_head(graph, value, query))
+    sizes = [static_length(x, 3) for x in (query, key, value)]
+    size = max(*sizes, _SMALLEST_FUSED_HEAD)
+    if query.dtype == FLOAT32 or softcap or size > _LARGEST_FUSED_HEAD:  # which TensorRT's Attention refuses
+        return attend_by_scores(graph, scores(graph, query, key, bias, softcap), value)
+    padded = (
+        x if own == size else graph.Pad(x, [0] * 7 + [size - own])
+        for x, own in zip((query, key, value), sizes, strict=True)
+    )
+    y = graph.Attention(*padded, bias, scale=1.0)
+    return y if sizes[2] == size else graph.Slice(y, [0], [sizes[2]], [3])
+
+
+def attend_by_scores(graph: Graph, scores: Tensor, value: Tensor) -> Tensor:
+    weights = graph.cast(graph.Softmax(scores, axis=-1), value.dtype)
+    return graph.MatMul(weights, _for_each_head(graph, value, weights))
 
 
 def scores(graph: Graph, query: Tensor, key: Tensor, bias: Tensor | None, softcap: float = 0) -> Tensor:
     """What the softmax reads. With a softcap it is float32."""
-    products = graph.MatMul(
-        query, graph.Transpose(_for_each_query_head(graph, key, query), perm=[0, 1, 3, 2])
-    )
+    products = graph.MatMul(query, graph.Transpose(_for_each_head(graph, key, query), perm=[0, 1, 3, 2]))
     if softcap and query.dtype == FLOAT32:
         products = graph.Mul(graph.Tanh(graph.Mul(products, 1 / softcap)), softcap)
     elif softcap:  # the fused kernel takes Exp, but not Tanh
@@ -78,8 +86,10 @@ def scores(graph: Graph, query: Tensor, key: Tensor, bias: Tensor | None, softca
     return products if bias is None else graph.Add(products, graph.cast(bias, products.dtype))
 
 
-def _for_each_query_head(graph: Graph, x: Tensor, query: Tensor) -> Tensor:
-    heads, shared = static_length(query, 1), static_length(x, 1)
+def _for_each_head(graph: Graph, x: Tensor, like: Tensor) -> Tensor:
+    """Repeated keys or values. TensorRT fuses spelled-out attention only if it sees equal batches."""
+    heads, shared = static_length(like, 1), static_length(x, 1)
+    x = graph.Reshape(x, graph.Concat(graph.length(like, 0), [shared, 0, static_length(x, 3)], axis=0))
     return x if heads == shared else graph.Gather(x, np.arange(heads) // (heads // shared), axis=1)
 
 

@@ -11,7 +11,18 @@ from ....registry import onnx_expansion
 from ....tensors import Tensor
 from ...common import rank_of, static_length
 from ..common import MICROSOFT, add, is_read
-from .heads import attend, finite, head_count, hide, indices, merge_heads, scale_query, scores, split_heads
+from .heads import (
+    attend,
+    attend_by_scores,
+    finite,
+    head_count,
+    hide,
+    indices,
+    merge_heads,
+    scale_query,
+    scores,
+    split_heads,
+)
 
 
 @onnx_expansion("Attention", MICROSOFT)
@@ -75,10 +86,11 @@ def multi_head_attention(graph: Graph, node: Node, *_: Tensor) -> list[Tensor | 
     key, value = _append(graph, past_key, key), _append(graph, past_value, value)
     bias = _bias(graph, node, query, key, past_key, mask, attention_bias)
     query = scale_query(graph, node, query)
-    y = merge_heads(graph, attend(graph, query, key, value, bias))
     if not is_read(node, 3):
-        return [y, key, value]
-    shown = graph.Max(scores(graph, query, key, bias), ml_dtypes.finfo(y.dtype).min)  # for a hidden key
+        return [merge_heads(graph, attend(graph, query, key, value, bias)), key, value]
+    shown = scores(graph, query, key, bias)
+    y = merge_heads(graph, attend_by_scores(graph, shown, value))
+    shown = graph.Max(shown, ml_dtypes.finfo(y.dtype).min)  # onnxruntime's score for a hidden key
     return [y, key, value, graph.cast(shown, node.outputs[3].dtype or y.dtype)]
 
 
@@ -145,8 +157,9 @@ def _unmasked(graph: Graph, mask: Tensor, query: Tensor, keys: Tensor) -> Tensor
         return graph.Unsqueeze(graph.Greater(mask, 0), [1] if rank_of(mask) == 3 else [1, 2])
     # Each sequence's end, and then its start if there are two entries for each.
     batch, entries = graph.length(query, 0), graph.length(mask, 0)
-    has_starts = graph.cast(graph.Equal(entries, graph.Mul(batch, 2)), INT32)
-    sequences = graph.Reshape(indices(graph, batch), [-1, 1, 1, 1])
-    starts = graph.Gather(mask, graph.Add(sequences, graph.Mul(graph.cast(batch, INT32), has_starts)))
-    has_begun = graph.GreaterOrEqual(keys, graph.Mul(starts, has_starts))
-    return graph.And(has_begun, graph.Less(keys, graph.Gather(mask, sequences)))
+    # Lengths are computed on the host, so the choice is made by a slice: of the starts, or of added zeros.
+    first = graph.Where(graph.Equal(entries, graph.Mul(batch, 2)), batch, entries)
+    padded = graph.Pad(mask, graph.Concat([0], batch, axis=0))
+    ends, starts = graph.Slice(mask, [0], batch), graph.Slice(padded, first, graph.Add(first, batch))
+    ends, starts = (graph.Reshape(x, graph.Concat(batch, [1, 1, 1], axis=0)) for x in (ends, starts))
+    return graph.And(graph.GreaterOrEqual(keys, starts), graph.Less(keys, ends))

@@ -34,11 +34,13 @@ def multiply(graph: Graph, x: Tensor, depth: int, matrix: BlockMatrix) -> Tensor
     """x matrixᵀ, where the last axis of x has the length `depth`, which may fall short of the last block."""
     rows, last = matrix.codes.shape[0], rank_of(x) - 1
     matrix = _with_even_rows(_with_two_blocks(_with_four_or_eight_bits(matrix)))
+    if not graph.length(x, last).is_constant:
+        x = graph.Reshape(x, [0] * last + [depth])
     if padding := matrix.codes.shape[1] - depth:
         x = graph.Pad(x, [0] * (2 * last + 1) + [padding])
     y = _symmetric_product(graph, x, matrix)
     if np.any(matrix.zero_points != _CODE_OF_ZERO[matrix.codes.bits]):
-        y = graph.Add(y, _zero_point_term(graph, x, matrix))
+        y = graph.Sub(y, _zero_point_term(graph, x, matrix))
     return y if rows == matrix.codes.shape[0] else graph.Slice(y, [0], [rows], [last])
 
 
@@ -55,18 +57,29 @@ def _symmetric_product(graph: Graph, x: Tensor, matrix: BlockMatrix) -> Tensor:
 
 
 def _zero_point_term(graph: Graph, x: Tensor, matrix: BlockMatrix) -> Tensor:
-    """A zero point shifts a whole block, so it needs only the sum of x over that block.
-
-    That is a mean here, since a sum could overflow float16.
-    """
-    shifts = _CODE_OF_ZERO[matrix.codes.bits] - matrix.zero_points.astype(FLOAT32)
-    factors = (shifts * matrix.scales.constant.astype(FLOAT32) * matrix.block_size).T
+    """What to subtract. A zero point shifts a whole block, so it needs only the sum of x over that block."""
+    rows, blocks = static_length(matrix.scales, 0), static_length(matrix.scales, 1)
+    zero_points, size = np.broadcast_to(matrix.zero_points, (rows, blocks)), matrix.block_size
+    if matrix.codes.bits == 4 and size % 2 == 0 and zero_points.dtype == UINT8:
+        # The zero points are int4 weights with the same scales, each twice, as a block has at least two.
+        twice = BlockMatrix(
+            Codes((rows, 2 * blocks), 4, lambda: zero_points * 0x11), matrix.scales, np.array(8)
+        )
+        means = graph.cast(_means(graph, x, size // 2), x.dtype)
+        return graph.Mul(_symmetric_product(graph, means, twice), size // 2)
+    shifts = zero_points.astype(FLOAT32) - _CODE_OF_ZERO[matrix.codes.bits]
+    factors = (shifts * matrix.scales.constant.astype(FLOAT32)).T
     with np.errstate(over="ignore"):
         narrow = factors.astype(x.dtype, copy=False)
     factors = narrow if np.isfinite(narrow).all() else factors
-    blocks = graph.Reshape(x, [0] * (rank_of(x) - 1) + [len(factors), matrix.block_size])
-    means = graph.ReduceMean(graph.cast(blocks, FLOAT32), axes=[-1], keepdims=0)
-    return graph.cast(graph.MatMul(graph.cast(means, factors.dtype), factors), x.dtype)
+    product = graph.MatMul(graph.cast(_means(graph, x, size), factors.dtype), factors)
+    return graph.Mul(graph.cast(product, x.dtype), size)
+
+
+def _means(graph: Graph, x: Tensor, size: int) -> Tensor:
+    """Of runs along the last axis. Their sums could overflow float16."""
+    runs = graph.Reshape(x, [0] * (rank_of(x) - 1) + [static_length(x, -1) // size, size])
+    return graph.ReduceMean(graph.cast(runs, FLOAT32), axes=[-1], keepdims=0)
 
 
 def _with_four_or_eight_bits(matrix: BlockMatrix) -> BlockMatrix:

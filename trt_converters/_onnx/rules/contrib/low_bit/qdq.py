@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....._dtypes import FLOAT32, Array
+from ....._dtypes import FLOAT32, INT8, UINT8, Array
 from ....expansion import Graph
 from ....nodes import Node
 from ....registry import onnx_expansion
@@ -24,7 +24,7 @@ def has_low_bit_weights(node: Node) -> bool:
 def _zero_points(node: Node) -> Array:
     """On the scale of `Codes.of`."""
     given = node.constant(2)
-    return (np.zeros((), FLOAT32) if given is None else given.astype(FLOAT32)) + lift_of(node.inputs[0])
+    return np.asarray((0 if given is None else given.astype(INT8)) + lift_of(node.inputs[0]), UINT8)
 
 
 def dequantize_low_bits(graph: Graph, node: Node) -> Tensor:
@@ -42,7 +42,7 @@ def dequantize_low_bits(graph: Graph, node: Node) -> Tensor:
             return repeat_for_blocks(graph, x, axis, codes.shape[axis], block_size)
         return graph.Reshape(x, [-1] + [1] * (rank_of(stored) - 1 - axis))
 
-    centred = graph.Sub(look_up(graph, codes), spread(constant_tensor(zero_points)))
+    centred = graph.Sub(look_up(graph, codes), spread(constant_tensor(zero_points.astype(FLOAT32))))
     return graph.cast(graph.Mul(centred, spread(graph.cast(scale, FLOAT32))), node.outputs[0].dtype)
 
 
