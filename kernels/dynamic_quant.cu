@@ -2,7 +2,9 @@
 //
 // A row that fits in a block's registers is read once, in one launch. A longer one is shared between
 // blocks and takes two launches, `find_ranges` and `quantize_parts`, with no atomics and nothing to clear.
-#include "memory.cuh"
+// Two kernels share a row in one launch: `quantize_redundantly` and `quantize_cooperatively`.
+#include "grid_barrier.cuh"
+#include "range.cuh"
 #include "schemes.cuh"
 
 #ifndef ELEMENT
@@ -18,70 +20,10 @@ enum Slot { X, Q, SCALE, ZERO_POINT, WORKSPACE, SLOTS };
 
 struct Parameters {
   u64 rows, columns;
-  u64 sharers;  // in one launch, log2 of a row's threads, at least 3; in two, a row's blocks
+  u64 sharers;  // a row's blocks; or, where a block holds whole rows, log2 of a row's threads, at least 3
 };
 
-// The smaller or the larger of each half of two words. Like fminf and fmaxf, it leaves NaN out.
-template <bool Larger, class Half> DEVICE u32 extreme_pair(u32 a, u32 b, Half) {
-  u32 pair = 0;
-#if __CUDA_ARCH__ >= 800
-  if constexpr (is_same<Half, f16> && Larger) asm("max.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
-  else if constexpr (is_same<Half, f16>) asm("min.f16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
-  else if constexpr (Larger) asm("max.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
-  else asm("min.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));
-#else
-  for (int shift = 0; shift < 32; shift += 16) {
-    const f32 x = decode(Half{u16(a >> shift)}), y = decode(Half{u16(b >> shift)});
-    pair |= (is_nan(x) || (Larger ? y > x : y < x) ? b : a) & 0xffffu << shift;
-  }
-#endif
-  return pair;
-}
-
-struct alignas(8) Range {
-  f32 low, high;
-
-  static DEVICE Range none() { return {infinity(), -infinity()}; }
-  DEVICE void add(Range other) { low = fminf(low, other.low), high = fmaxf(high, other.high); }
-  DEVICE void add(T x) { add(Range{decode(x), decode(x)}); }
-  // Halves are compared in pairs as they are. That is quicker, and leaves no floats to keep in registers.
-  template <class Element> DEVICE void add(const Pack<Element, V>& pack) {
-    if constexpr (sizeof(Element) == 2) {
-      Pack<Element, 2> least = {pack.words[0]}, most = least;
-#pragma unroll
-      for (int w = 1; w < 4; ++w) {
-        least.words[0] = extreme_pair<false>(least.words[0], pack.words[w], Element());
-        most.words[0] = extreme_pair<true>(most.words[0], pack.words[w], Element());
-      }
-#pragma unroll
-      for (int j = 0; j < 2; ++j) add(Range{decode(least.get(j)), decode(most.get(j))});
-    } else {
-#pragma unroll
-      for (int j = 0; j < V; ++j) add(pack.get(j));
-    }
-  }
-  DEVICE SCHEME scheme() const { return low > high ? SCHEME(0, 0) : SCHEME(low, high); }
-};
-
-DEVICE Range merge_lanes(Range range, u32 lanes) {
-#pragma unroll
-  for (u32 distance = 16; distance; distance /= 2) {
-    if (distance < lanes)
-      range.add(Range{__shfl_xor_sync(~0u, range.low, distance), __shfl_xor_sync(~0u, range.high, distance)});
-  }
-  return range;
-}
-
-// Gives each thread the range of its team, an aligned power of two of threads. The whole block must call it.
-DEVICE Range merge_team(Range range, u32 team) {
-  range = merge_lanes(range, team);
-  if (team <= 32) return range;
-  __shared__ Range of_warp[32];
-  const u32 warp = threadIdx.x / 32, warps = team / 32;
-  if (threadIdx.x % 32 == 0) of_warp[warp] = range;
-  __syncthreads();
-  return merge_lanes(of_warp[(warp & ~(warps - 1)) + (threadIdx.x & (warps - 1))], warps);
-}
+DEVICE SCHEME scheme_of(Range range) { return range.low > range.high ? SCHEME(0, 0) : SCHEME(range.low, range.high); }
 
 DEVICE void store_parameters(const SCHEME& scheme, const Slots<SLOTS>& slots, u64 row) {
   reinterpret_cast<f32*>(slots.at[SCALE])[row] = scheme.scale;
@@ -100,42 +42,59 @@ template <int N> struct Split {
   }
 };
 
-// A team of threads takes a row, and each of them holds up to HELD packs of it.
+// The part of a row that one of `team` threads holds: up to HELD packs, and an element of each end.
+template <int HELD> struct Held {
+  const T* x;
+  u32 columns, lane, team, head, tail, mine, first_pack;
+  P packs[HELD];
+
+  // `packs_of(units)` divides by the team's size.
+  template <class Divide> DEVICE Held(const T* row, u32 length, u32 thread, u32 threads, Divide packs_of)
+      : x(row), columns(length), lane(thread), team(threads) {
+    const Split<V> split(x, columns);
+    head = u32(split.head), tail = u32(split.tail_begin) + lane;
+    mine = packs_of(u32(split.units) + team - 1 - lane), first_pack = head + lane * V;
+#pragma unroll
+    for (int u = 0; u < HELD; ++u) {
+      if (u < mine) packs[u] = P::load(x + first_pack + u * team * V);
+    }
+  }
+
+  // The few elements at the ends are read again, from the L1, which spares two registers.
+  DEVICE Range range() const {
+    Range range = Range::none();
+    if (lane < head) range.add(x[lane]);
+    if (tail < columns) range.add(x[tail]);
+#pragma unroll
+    for (int u = 0; u < HELD; ++u) {
+      if (u < mine) range.add(packs[u]);
+    }
+    return range;
+  }
+
+  DEVICE void quantize(const SCHEME& scheme, u8* q) const {
+    u8* next = q + first_pack;
+#pragma unroll
+    for (int u = 0; u < HELD && u < mine; ++u, next += team * V) {
+      Pack<u8, V> bytes;
+#pragma unroll
+      for (int j = 0; j < V; ++j) bytes.set(j, scheme(decode(packs[u].get(j))));
+      bytes.store_some(next, V);
+    }
+    if (lane < head) q[lane] = scheme(decode(x[lane]));
+    if (tail < columns) q[tail] = scheme(decode(x[tail]));
+  }
+};
+
+// A team of threads within one block takes a row.
 template <int HELD> DEVICE void quantize_held(const Slots<SLOTS>& slots, const Parameters& p) {
   const u32 team = 1u << p.sharers, lane = threadIdx.x & (team - 1);
   const u64 row = (u64(blockIdx.x) * blockDim.x + threadIdx.x) >> p.sharers;
   const u32 columns = row < p.rows ? u32(p.columns) : 0;  // spare threads still take part in the merge
   const T* x = reinterpret_cast<const T*>(slots.at[X]) + row * columns;
-  u8* q = reinterpret_cast<u8*>(slots.at[Q]) + row * columns;
-  const Split<V> split(x, columns);
-  const u32 head = u32(split.head), tail = u32(split.tail_begin) + lane;
-  const u32 mine = (u32(split.units) + team - 1 - lane) >> p.sharers, first_pack = head + lane * V;
-
-  P held[HELD];
-#pragma unroll
-  for (int u = 0; u < HELD; ++u) {
-    if (u < mine) held[u] = P::load(x + first_pack + u * team * V);
-  }
-  // The few elements at the ends are read again, from the L1, which spares two registers.
-  Range range = Range::none();
-  if (lane < head) range.add(x[lane]);
-  if (tail < columns) range.add(x[tail]);
-#pragma unroll
-  for (int u = 0; u < HELD; ++u) {
-    if (u < mine) range.add(held[u]);
-  }
-
-  const SCHEME scheme = merge_team(range, team).scheme();
-  u8* next = q + first_pack;
-#pragma unroll
-  for (int u = 0; u < HELD && u < mine; ++u, next += team * V) {
-    Pack<u8, V> bytes;
-#pragma unroll
-    for (int j = 0; j < V; ++j) bytes.set(j, scheme(decode(held[u].get(j))));
-    bytes.store_some(next, V);
-  }
-  if (lane < head) q[lane] = scheme(decode(x[lane]));
-  if (tail < columns) q[tail] = scheme(decode(x[tail]));
+  const Held<HELD> held(x, columns, lane, team, [&](u32 units) { return units >> p.sharers; });
+  const SCHEME scheme = scheme_of(merge_team(held.range(), team));
+  held.quantize(scheme, reinterpret_cast<u8*>(slots.at[Q]) + row * columns);
   if (lane == 0 && row < p.rows) store_parameters(scheme, slots, row);
 }
 
@@ -154,39 +113,43 @@ struct Share {
 
   DEVICE explicit Share(const Parameters& p)
       : row(blockIdx.x / u32(p.sharers)),
-        thread(u64(blockIdx.x % u32(p.sharers)) * BLOCK + threadIdx.x),
-        threads(p.sharers * BLOCK) {}
+        thread(u64(blockIdx.x % u32(p.sharers)) * blockDim.x + threadIdx.x),
+        threads(p.sharers * blockDim.x) {}
 };
 
-extern "C" __global__ void __launch_bounds__(BLOCK) find_ranges(const Slots<SLOTS> slots, const Parameters p) {
-  const Share share(p);
-  const T* x = reinterpret_cast<const T*>(slots.at[X]) + share.row * p.columns;
-  const Split<V> split(x, p.columns);
-
+// The range of one thread's part of a row, which it reads LOADS packs at a time.
+template <int LOADS, class Index> DEVICE Range range_of_part(const T* x, u64 columns, Index thread, Index threads) {
+  const Split<V> split(x, columns);
+  const T* first = x + split.head;
   Range range = Range::none();
-  u64 pack = share.thread;
-  for (; pack + (UNROLL - 1) * share.threads < split.units; pack += UNROLL * share.threads) {
-    P packs[UNROLL];
+  Index pack = thread;
+  for (; pack + (LOADS - 1) * threads < Index(split.units); pack += LOADS * threads) {
+    P packs[LOADS];
 #pragma unroll
-    for (int u = 0; u < UNROLL; ++u) packs[u] = P::load(x + split.head + (pack + u * share.threads) * V);
+    for (int u = 0; u < LOADS; ++u) packs[u] = P::load(first + (pack + u * threads) * V);
 #pragma unroll
-    for (int u = 0; u < UNROLL; ++u) range.add(packs[u]);
+    for (int u = 0; u < LOADS; ++u) range.add(packs[u]);
   }
 #pragma unroll 1
-  for (; pack < split.units; pack += share.threads) range.add(P::load(x + split.head + pack * V));
-  if (share.thread < split.head) range.add(x[share.thread]);
-  if (split.tail_begin + share.thread < p.columns) range.add(x[split.tail_begin + share.thread]);
+  for (; pack < Index(split.units); pack += threads) range.add(P::load(first + pack * V));
+  if (thread < split.head) range.add(x[thread]);
+  if (split.tail_begin + thread < columns) range.add(x[split.tail_begin + thread]);
+  return range;
+}
 
-  range = merge_team(range, BLOCK);
+extern "C" __global__ void __launch_bounds__(1024) find_ranges(const Slots<SLOTS> slots, const Parameters p) {
+  const Share share(p);
+  const T* x = reinterpret_cast<const T*>(slots.at[X]) + share.row * p.columns;
+  const Range range = merge_team(range_of_part<UNROLL>(x, p.columns, share.thread, share.threads), blockDim.x);
   if (threadIdx.x == 0) reinterpret_cast<Range*>(slots.at[WORKSPACE])[blockIdx.x] = range;
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK) quantize_parts(const Slots<SLOTS> slots, const Parameters p) {
+extern "C" __global__ void __launch_bounds__(1024) quantize_parts(const Slots<SLOTS> slots, const Parameters p) {
   const Share share(p);
   const Range* ranges = reinterpret_cast<const Range*>(slots.at[WORKSPACE]) + share.row * p.sharers;
   Range range = Range::none();
-  for (u32 part = threadIdx.x; part < p.sharers; part += BLOCK) range.add(ranges[part]);
-  const SCHEME scheme = merge_team(range, BLOCK).scheme();
+  for (u32 part = threadIdx.x; part < p.sharers; part += blockDim.x) range.add(ranges[part]);
+  const SCHEME scheme = scheme_of(merge_team(range, blockDim.x));
   if (share.thread == 0) store_parameters(scheme, slots, share.row);
 
   const T* x = reinterpret_cast<const T*>(slots.at[X]) + share.row * p.columns;
@@ -217,4 +180,33 @@ extern "C" __global__ void __launch_bounds__(BLOCK) quantize_parts(const Slots<S
   if (share.thread < split.head) q[share.thread] = scheme(decode(x[share.thread]));
 #pragma unroll 1
   for (u64 i = split.tail_begin + share.thread; i < p.columns; i += share.threads) q[i] = scheme(decode(x[i]));
+}
+
+// The whole grid holds one row.
+template <int HELD> DEVICE Held<HELD> held_by_grid(const Slots<SLOTS>& slots, const Parameters& p) {
+  const u32 threads = gridDim.x * blockDim.x;
+  return {reinterpret_cast<const T*>(slots.at[X]), u32(p.columns), blockIdx.x * blockDim.x + threadIdx.x, threads,
+          [=](u32 units) { return units / threads; }};
+}
+
+// Every block finds the whole range for itself, from the L2, so none has to wait for another.
+extern "C" __global__ void __launch_bounds__(1024) quantize_redundantly(const Slots<SLOTS> slots, const Parameters p) {
+  const Held<1> held = held_by_grid<1>(slots, p);
+  const Range range = range_of_part<8>(held.x, p.columns, threadIdx.x, blockDim.x);
+  const SCHEME scheme = scheme_of(merge_team(range, blockDim.x));
+  held.quantize(scheme, reinterpret_cast<u8*>(slots.at[Q]));
+  if (held.lane == 0) store_parameters(scheme, slots, 0);
+}
+
+// The row waits in registers while the blocks exchange their ranges. It needs a cooperative launch.
+extern "C" __global__ void __launch_bounds__(512, 1) quantize_cooperatively(const Slots<SLOTS> slots, const Parameters p) {
+  const Held<16> held = held_by_grid<16>(slots, p);
+  volatile Range* ranges = reinterpret_cast<Range*>(slots.at[WORKSPACE]);
+  Range range = merge_team(held.range(), blockDim.x);
+  if (threadIdx.x == 0) ranges[blockIdx.x].low = range.low, ranges[blockIdx.x].high = range.high;
+  SYNC_GRID();  // also lets the next merge reuse the shared memory of the last
+  for (u32 part = threadIdx.x; part < gridDim.x; part += blockDim.x) range.add(Range{ranges[part].low, ranges[part].high});
+  const SCHEME scheme = scheme_of(merge_team(range, blockDim.x));
+  held.quantize(scheme, reinterpret_cast<u8*>(slots.at[Q]));
+  if (held.lane == 0) store_parameters(scheme, slots, 0);
 }

@@ -35,6 +35,11 @@ template <class T> DEVICE T truncated_quotient(T a, T b) {
   else return b == 0 ? T(0) : is_signed<T> && b == T(-1) ? negated(a) : T(a / b);
 }
 
+// A 64-bit division takes some 70 instructions, and a remainder as many again. A product takes 4.
+template <class T> DEVICE T rest_after(T a, T b, T quotient) {
+  return b == 0 ? T(0) : T(Wrapping<T>(a) - Wrapping<T>(quotient) * Wrapping<T>(b));
+}
+
 DEVICE f32 truncated_remainder(f32 a, f32 b) { return fmodf(a, b); }
 DEVICE f64 truncated_remainder(f64 a, f64 b) { return fmod(a, b); }
 template <class T> DEVICE T truncated_remainder(T a, T b) {
@@ -56,8 +61,8 @@ DEVICE f32 floored(f32 x) { return floorf(x); }
 DEVICE f64 floored(f64 x) { return floor(x); }
 
 template <class T> DEVICE T floored_quotient(T a, T b) {
-  const T rest = truncated_remainder(a, b);
   if constexpr (is_float<T>) {  // numpy's steps, for numpy's roundings
+    const T rest = truncated_remainder(a, b);
     const T near = (a - rest) / b - T(rounded_up(rest, b));
     if (b == 0 || near == 0) {
       const T plain = a / b;
@@ -66,7 +71,8 @@ template <class T> DEVICE T floored_quotient(T a, T b) {
     const T whole = floored(near);
     return near - whole > T(0.5) ? whole + 1 : whole;
   } else {
-    return T(truncated_quotient(a, b) - rounded_up(rest, b));
+    const T quotient = truncated_quotient(a, b);
+    return T(quotient - rounded_up(rest_after(a, b, quotient), b));
   }
 }
 

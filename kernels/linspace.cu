@@ -12,6 +12,7 @@ struct Parameters {
   u64 immediate[2], size;
   Divider<u64> gaps;  // max(size - 1, 1)
   f64 inverse_gaps;
+  u64 packs;  // for each thread
 };
 
 // A sequence is read with seek(i), and then next(i), next(i + 1) and so on.
@@ -87,11 +88,10 @@ template <class Sequence> DEVICE void generate(const Slots<3>& slots, const Para
   Sequence sequence(
       decode(read_scalar<T>(slots.at[0], p.immediate[0])), decode(read_scalar<T>(slots.at[1], p.immediate[1])), p);
   T* out = reinterpret_cast<T*>(slots.at[2]);
-  // Nothing is loaded, so there is no latency to hide, and longer tiles spread the cost of the set-up.
-  constexpr int PACKS = 4 * UNROLL;
-  u64 index = (u64(blockIdx.x) * BLOCK * PACKS + threadIdx.x) * V;
+  // Nothing is loaded, so there is no latency to hide. Several packs only spread the cost of the set-up.
+  u64 index = (u64(blockIdx.x) * (blockDim.x * u32(p.packs)) + threadIdx.x) * V;
 #pragma unroll 1
-  for (int u = 0; u < PACKS && index < p.size; ++u, index += BLOCK * V) {
+  for (u32 u = 0; u < u32(p.packs) && index < p.size; ++u, index += blockDim.x * V) {
     Pack<T, V> pack;
     sequence.seek(index);
 #pragma unroll
@@ -100,10 +100,10 @@ template <class Sequence> DEVICE void generate(const Slots<3>& slots, const Para
   }
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK) linspace(const Slots<3> slots, const Parameters p) {
+extern "C" __global__ void __launch_bounds__(1024) linspace(const Slots<3> slots, const Parameters p) {
   generate<If<is_float<Value<T>>, FloatLinspace<Value<T>>, IntegerLinspace<Value<T>>>>(slots, p);
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK) arange(const Slots<3> slots, const Parameters p) {
+extern "C" __global__ void __launch_bounds__(1024) arange(const Slots<3> slots, const Parameters p) {
   generate<Arange<Value<T>>>(slots, p);
 }

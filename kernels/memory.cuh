@@ -9,6 +9,8 @@
 #ifndef UNROLL
 #define UNROLL 4  // vector accesses that a thread has in flight for each array
 #endif
+// With one access for each thread the block's size costs nothing at run time, and BLOCK is only its bound.
+#define THREADS (UNROLL == 1 ? blockDim.x : BLOCK)
 
 // A kernel's first argument: its inputs, outputs and workspace. A slot holds an address, or the bits of a
 // number that was given on the host.
@@ -21,7 +23,7 @@ template <class T> DEVICE T read_scalar(u64 slot, bool immediate) {
 // N elements that move in one access. They stay in whole words, so that bytes do not take a register each.
 template <class T, int N> struct alignas(N * sizeof(T)) Pack {
   static constexpr int BYTES = N * sizeof(T), WIDTH = 8 * sizeof(T);
-  using Word = If<sizeof(T) == 8, u64, If<BYTES == 2, u16, u32>>;
+  using Word = If<sizeof(T) == 8, u64, If<(BYTES < 4), UnsignedOf<BYTES>, u32>>;
   static constexpr int WORDS = BYTES / sizeof(Word), PER_WORD = N / WORDS;
   Word words[WORDS];
 

@@ -1,4 +1,5 @@
-// Padding in one pass, for elements of one size. Each block takes one tile of the flat output.
+// Any padding in one pass, for elements of one size. pad_rows.cu has quicker kernels for the usual cases.
+// Each block takes one tile of the flat output.
 //
 // Most packs are a plain copy or a plain fill. The few that cross a border are put on a list, and the whole
 // block then does those an element a thread, so that no warp waits for one lane's slow path.
@@ -91,7 +92,7 @@ template <class Index> DEVICE void pad(const Slots<3>& slots, const Parameters<I
   const Index input_skew = slots.at[0] % 16 / sizeof(T);
   const T fill = read_scalar<T>(slots.at[1], p.immediate_fill);
   T* out = reinterpret_cast<T*>(slots.at[2]);
-  const Index tile = Index(blockIdx.x) * (BLOCK * UNROLL * V);
+  const Index tile = Index(blockIdx.x) * (THREADS * UNROLL * V);
 
   constexpr u32 SKIP = 16;
   Words low[UNROLL], high[UNROLL];
@@ -128,7 +129,7 @@ template <class Index> DEVICE void pad(const Slots<3>& slots, const Parameters<I
   __syncthreads();
 
 #pragma unroll 1
-  for (u32 k = threadIdx.x; k < ragged_count * V; k += BLOCK) {
+  for (u32 k = threadIdx.x; k < ragged_count * V; k += THREADS) {
     const Index index = tile + ragged[k / V] * V + k % V;
     if (index >= p.size) continue;
     const Index source = locate(index, p).source;

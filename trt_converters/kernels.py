@@ -8,7 +8,7 @@ Arrays must be C-contiguous and on one GPU; a Python number takes the dtype of t
 No call waits for the GPU.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from ._cuda import requests as _requests
 from ._cuda.direct import call as _call
 from ._errors import ConversionError as _ConversionError
+from ._ops.fusion import Fused as _Fused
 
 __all__ = [
     "abs",
@@ -33,6 +34,7 @@ __all__ = [
     "equal",
     "floor_divide",
     "fmod",
+    "fuse",
     "greater",
     "greater_equal",
     "left_shift",
@@ -50,6 +52,7 @@ __all__ = [
     "right_shift",
     "right_shift_arithmetic",
     "right_shift_logical",
+    "scatter",
     "subtract",
     "where",
 ]
@@ -131,6 +134,35 @@ def clip(x: Any, low: Any = None, high: Any = None, *, out: Any = None, stream: 
 def cast(x: Any, dtype: Any, *, out: Any = None, stream: Any = None) -> Any:
     """Integers wrap around; floats saturate on their way to an integer, and NaN becomes 0."""
     return _call("cast", _elementwise, (_requests.dtype_of(dtype),), (x,), (out,), stream)[0]
+
+
+def fuse(function: Callable[..., Any]) -> _Fused:
+    """Make one kernel of a function that is written with operators and this module's elementwise ops.
+
+    The function returns an array or a tuple of them, and each has the bits that the separate ops would give.
+    Call the result like any function here, or use its `add_to(network, ...)` and `reference(...)`.
+    """
+    return _Fused(function)
+
+
+def scatter(
+    x: Any,
+    indices: Any,
+    updates: Any,
+    axis: int = 0,
+    reduction: str = "none",
+    *,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """x with the updates put in along an axis, by "add", "mul", "min", "max", or "none", where the last wins.
+
+    The indices are int32 or int64. With one axis they pick whole slices; with x's rank, single elements.
+    A negative one counts from the end, and one out of range is dropped. `out` may be x.
+    A float sum or product takes its terms in any order, so its last bits can differ from run to run.
+    """
+    settings = (_requests.integer("scatter: axis", axis), str(reduction))
+    return _call("scatter", _requests.plan_scatter, settings, (x, indices, updates), (out,), stream)[0]
 
 
 def pad(

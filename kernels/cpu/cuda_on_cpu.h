@@ -16,6 +16,8 @@ namespace cuda_on_cpu {
 
 struct Coordinates { unsigned x, y, z; };
 EXPORTED extern Coordinates threadIdx, blockIdx, blockDim, gridDim;
+EXPORTED extern bool is_rehearsal;  // see grid_barrier.cuh
+EXPORTED extern char dynamic_shared[];
 
 EXPORTED void sync_block();
 // Waits for the warp, and returns the value that the lane `source` gave.
@@ -69,9 +71,26 @@ template <class T> T __shfl_xor_sync(unsigned, T value, int mask) {
   return cuda_on_cpu::shuffle(value, cuda_on_cpu::lane() ^ mask);
 }
 
-template <class T, class U> T atomicAdd(T* address, U value) {
+// Only one thread runs at a time.
+#define ATOMIC(name, result)                                  \
+  template <class T, class U> T name(T* address, U operand) { \
+    const T old = *address, value = operand;                  \
+    *address = result;                                        \
+    return old;                                               \
+  }
+ATOMIC(atomicAdd, old + value)
+ATOMIC(atomicSub, old - value)
+ATOMIC(atomicMin, value < old ? value : old)
+ATOMIC(atomicMax, value > old ? value : old)
+ATOMIC(atomicAnd, old & value)
+ATOMIC(atomicOr, old | value)
+ATOMIC(atomicXor, old ^ value)
+ATOMIC(atomicExch, value)
+#undef ATOMIC
+
+template <class T, class U, class V> T atomicCAS(T* address, U expected, V value) {
   const T old = *address;
-  *address = old + value;
+  if (old == T(expected)) *address = value;
   return old;
 }
 

@@ -14,6 +14,13 @@
 #define __shared__ static
 #endif
 
+#ifndef __align__
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#endif
+
+inline void __threadfence() {}
+inline void __threadfence_block() {}
+
 constexpr int warpSize = 32;
 inline void __syncwarp(unsigned = ~0u) { cuda_on_cpu::exchange(0, 0); }
 template <class T> T __shfl_sync(unsigned, T value, int source) { return cuda_on_cpu::shuffle(value, source & 31); }
@@ -27,6 +34,11 @@ template <class T> T __shfl_up_sync(unsigned, T value, unsigned distance) {
 template <class A, class B> auto min(A a, B b) { return a < b || b != b ? a + B() : b + A(); }
 template <class A, class B> auto max(A a, B b) { return a > b || b != b ? a + B() : b + A(); }
 template <class T> T __ldg(const T* address) { return *address; }
+
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __fdividef(float a, float b) { return a / b; }

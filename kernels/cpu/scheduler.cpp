@@ -8,6 +8,10 @@
 namespace cuda_on_cpu {
 
 Coordinates threadIdx, blockIdx, blockDim, gridDim;
+bool is_rehearsal;
+constexpr unsigned MAX_SHARED = 227 * 1024, GUARD_BYTES = 4096;
+constexpr char GARBAGE = 0x7b;
+alignas(1024) char dynamic_shared[MAX_SHARED + GUARD_BYTES];
 
 namespace {
 
@@ -68,7 +72,7 @@ void resume(Fiber& fiber) {
   swapcontext(&scheduler, &fiber.context);
 }
 
-enum Status { DONE, DEADLOCK, NO_MEMORY };
+enum Status { DONE, DEADLOCK, NO_MEMORY, SHARED_OVERRUN };
 
 Status start(Fiber& fiber) {
   if (!fiber.stack) {
@@ -116,14 +120,23 @@ unsigned long long exchange(unsigned long long value, unsigned source) {
   return source < 32 ? values[source] : value;
 }
 
+struct Launch { Coordinates grid, block; unsigned shared_bytes, is_rehearsal; };
+
 // Runs the blocks from `first` up to `end`, counted along x first. Returns a Status.
 extern "C" EXPORTED int cuda_on_cpu_run(
-    void (*entry)(const char*), const char* buffer, const Coordinates* shape, unsigned long first, unsigned long end) {
-  kernel = entry, arguments = buffer, gridDim = shape[0], blockDim = shape[1];
+    void (*entry)(const char*), const char* buffer, const Launch* launch, unsigned long first, unsigned long end) {
+  kernel = entry, arguments = buffer, gridDim = launch->grid, blockDim = launch->block;
+  is_rehearsal = launch->is_rehearsal;
   threads = blockDim.x * blockDim.y * blockDim.z;
+  char* guard = dynamic_shared + launch->shared_bytes;
+  __builtin_memset(guard, GARBAGE, GUARD_BYTES);
   for (unsigned long block = first; block < end; ++block) {
     blockIdx = coordinates_of(block, gridDim);
+    __builtin_memset(dynamic_shared, GARBAGE, launch->shared_bytes);
     if (const Status status = run_block()) return status;
+  }
+  for (unsigned k = 0; k < GUARD_BYTES; ++k) {
+    if (guard[k] != GARBAGE) return SHARED_OVERRUN;
   }
   return DONE;
 }

@@ -74,6 +74,11 @@ def _quantize(scheme, per_row, dtype, shape=(2, 3, 50)):
     )
 
 
+def _scatter(reduction, dtype):
+    feeds = {"x": random_bits(dtype, (3, 4)), "i": np.array([-1, 3, 9, 0]), "u": random_bits(dtype, (3, 4), 1)}
+    return Case(lambda op, x, i, u: op("scatter", x, i, u, 1, reduction), feeds)
+
+
 CASES = {
     "add_float64": _binary("add", FLOAT64),
     "add_uint8": _binary("add", UINT8),
@@ -113,5 +118,8 @@ CASES = {
     "onnx_per_row": _quantize("onnx", True, FLOAT32),
     "asymmetric": _quantize("asymmetric", True, BFLOAT16),
     "symmetric": _quantize("symmetric", False, FLOAT32),
+    "scatter_float64": _scatter("max", FLOAT64),
+    "scatter_bool": _scatter("add", BOOL),
+    "scatter_wraps": _scatter("mul", INT8),
     "fp8": _quantize("fp8", True, FLOAT32),
 }

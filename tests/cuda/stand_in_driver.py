@@ -26,7 +26,8 @@ INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, NO_BINARY, INVALID_HANDLE = 1, 2,
 NOT_FOUND, NOT_SUPPORTED, NOT_WHILE_CAPTURING, UNKNOWN = 500, 801, 900, 999
 MULTIPROCESSORS, MAJOR, MINOR = 16, 75, 76
 DEVICES = [{MAJOR: 9, MINOR: 0, MULTIPROCESSORS: 2}, {MAJOR: 8, MINOR: 0, MULTIPROCESSORS: 1}]
-MEMORY_BYTES = 2**28
+MEMORY_BYTES, SHARED_BYTES = 2**28, 99 * 1024
+TOO_MANY_BLOCKS, MAX_DYNAMIC_SHARED = 720, 8
 WAITING = {
     "cuMemAlloc",
     "cuMemFree",
@@ -249,6 +250,35 @@ class Driver:
         self.drain(self.stream(0))
         ctypes.memmove(target, source, size)
 
+    def cuMemsetD8Async(self, target, value, size, stream):
+        self.allocation(target, size)
+        self.submit(stream, lambda: ctypes.memset(target, value & 0xFF, size))
+
+    def cuMemcpyDtoDAsync(self, target, source, size, stream):
+        self.allocation(target, size), self.allocation(source, size)
+        self.submit(stream, lambda: ctypes.memmove(target, source, size))
+
+    def cuEventCreate(self, out):
+        put(out, self.new(context=self.context(), happened=False))
+
+    def cuEventRecord(self, handle, stream):
+        event = self.owned(handle)
+        event.stream = self.stream(stream)
+        self.submit(stream, lambda: setattr(event, "happened", True))
+
+    def cuStreamWaitEvent(self, stream, handle):
+        event = self.owned(handle)
+
+        def wait():
+            while not event.happened:
+                event.stream.queue.pop(0)()
+
+        self.submit(stream, wait)
+
+    def cuEventDestroy(self, event):
+        self.owned(event)
+        del self.objects[event]
+
     def cuStreamCreate(self, out):
         handle = self.new(context=self.context(), queue=[], captured=None)
         self._streams.append(self.objects[handle])
@@ -288,15 +318,35 @@ class Driver:
     def cuModuleGetFunction(self, out, module, name):
         program, entry = self.owned(module).program, ctypes.string_at(name).decode()
         require(entry in program.entries, NOT_FOUND)
-        put(out, self.new(context=self.context(), program=program, entry=entry))
+        put(out, self.new(context=self.context(), program=program, entry=entry, shared_limit=48 * 1024))
+
+    def cuFuncGetAttribute(self, out, attribute, function):
+        require(low(attribute) == MAX_DYNAMIC_SHARED, NOT_SUPPORTED)
+        put(out, self.owned(function).shared_limit, ctypes.c_int)
+
+    def cuFuncSetAttribute(self, function, attribute, value):
+        require(low(attribute) == MAX_DYNAMIC_SHARED and low(value) <= SHARED_BYTES, INVALID_VALUE)
+        self.owned(function).shared_limit = low(value)
+
+    def launch(self, function, sizes, stream, arguments, cooperative=False):
+        kernel, (*sizes, shared) = self.owned(function), map(low, sizes)
+        require(shared <= kernel.shared_limit, INVALID_VALUE)
+        launch = Launch(kernel.entry, tuple(sizes[:3]), tuple(sizes[3:]), arguments, shared, cooperative)
+        self.submit(stream, lambda: Cpu().execute(kernel.program, launch, b""))
 
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, parameters, extra):
-        kernel = self.owned(function)
         pointer_tag, buffer, size_tag, size, end = (ctypes.c_uint64 * 5).from_address(extra)
         require((parameters, pointer_tag, size_tag, end) == (0, 1, 2, 0), INVALID_VALUE)
         arguments = ctypes.string_at(buffer, ctypes.c_size_t.from_address(size).value)
-        launch = Launch(kernel.entry, (low(gx), low(gy), low(gz)), (low(bx), low(by), low(bz)), arguments)
-        self.submit(stream, lambda: Cpu().execute(kernel.program, launch, b""))
+        require(len(arguments) <= 4096, INVALID_VALUE)
+        self.launch(function, (gx, gy, gz, bx, by, bz, shared), stream, arguments)
+
+    def cuLaunchCooperativeKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, parameters):
+        """The one such kernel takes five slots and three words."""
+        require(low(gx) <= DEVICES[self.objects[self.context()].device][MULTIPROCESSORS], TOO_MANY_BLOCKS)
+        slots, constants = (ctypes.c_uint64 * 2).from_address(parameters)
+        arguments = ctypes.string_at(slots, 40) + ctypes.string_at(constants, 24)
+        self.launch(function, (gx, gy, gz, bx, by, bz, shared), stream, arguments, cooperative=True)
 
 
 def _build(folder):

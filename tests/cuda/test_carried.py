@@ -8,7 +8,8 @@ import pytest
 from tests.cuda.harness import assert_same_bits, extremes
 from tests.cuda.test_elementwise import operands_for
 from trt_converters._cuda import direct
-from trt_converters._cuda.plans.elementwise import OPS, result_dtype
+from trt_converters._cuda.emulator import Cpu
+from trt_converters._cuda.functors import OPS, result_dtype
 from trt_converters._dtypes import ALL, INT8, INT16, UINT8, UINT16, reinterpret
 from trt_converters._plugins import kinds
 
@@ -17,7 +18,7 @@ NARROW = (INT8, INT16, UINT8, UINT16)
 
 def check(target, kind, arrays):
     ports = list(map(reinterpret, arrays, kind.ports()[0]))
-    plan = kind.plan([x.shape for x in ports], 1)
+    plan = kind.plan([x.shape for x in ports], Cpu())
     placed = [target.place(x.view(spec.dtype)) for x, spec in zip(ports, plan.inputs, strict=True)]
     with target.active():
         (result,) = direct.call(str(kind), lambda request: plan, (), tuple(placed), (None,), None)

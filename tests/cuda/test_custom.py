@@ -117,3 +117,70 @@ def test_as_a_layer_on_cpu():
     assert_same_bits(results["pixels"], unpack_raw12._reference(packed))
     assert_same_bits(results["sums"], X.sum(1, np.int32) + 5)
     assert_same_bits(results["negative"], X.sum(1) < 0)
+
+
+HISTOGRAM = r"""
+extern "C" __global__ void histogram(const int* x, int* counts, int* scratch, int n, int bins) {
+  extern __shared__ int partial[];
+  for (int b = threadIdx.x; b < bins; b += blockDim.x) partial[b] = 0;
+  __syncthreads();
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) scratch[i] = x[i] & 15, atomicAdd(partial + scratch[i], 1);
+  __syncthreads();
+  for (int b = threadIdx.x; b < bins; b += blockDim.x) atomicAdd(counts + b, partial[b]);
+}
+"""
+
+
+def histogram(**changes):
+    arguments = {
+        "inputs": [np.int32],
+        "outputs": [np.int32],
+        "shapes": lambda x: [(16,)],
+        "reference": lambda x: np.bincount(x & 15, minlength=16).astype(np.int32),
+        "launch": lambda x: (-(-x[0] // 64), 64, [np.int32(x[0]), np.int32(16)]),
+        "zeroed": True,
+        "workspace": lambda x: 4 * x[0],
+        "shared_memory": 64,
+    }
+    return tc.CustomKernel("histogram", HISTOGRAM, **{**arguments, **changes})
+
+
+@pytest.mark.parametrize("changes", [{}, {"zeroed": [0], "shared_memory": lambda x: 80_000}])
+def test_zeroed_outputs_a_workspace_and_shared_memory(target, changes):
+    kernel = histogram(**changes)
+    for x in (X.ravel(), X.ravel()[:0]):
+        out = target.place(np.full(16, 99, np.int32))
+        with target.active():
+            kernel(target.place(x), out=out)
+        assert_same_bits(target.fetch(out), kernel._reference(x))
+    assert kernel.compile("sm_90").startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("changes", "kind", "message"),
+    [
+        ({"zeroed": [1]}, tc.ConversionError, "output numbers below 1"),
+        ({"zeroed": False}, tc.ExecutionError, "differs from the reference"),
+        ({"workspace": -1}, tc.ConversionError, "workspace must be a number of bytes"),
+        ({"workspace": None}, tc.ExecutionError, "takes 32 bytes"),
+        ({"shared_memory": lambda x: 1.5}, tc.ConversionError, "shared_memory must be"),
+        ({"shared_memory": 2**20}, tc.ConversionError, "No GPU offers"),
+        ({"shared_memory": 60}, tc.ExecutionError, "past the end of its dynamic shared memory"),
+    ],
+)
+def test_mistakes_with_memory_on_cpu(cpu, changes, kind, message):
+    with pytest.raises(kind, match=message):
+        histogram(**changes).check(X.ravel())
+
+
+def test_more_shared_memory_than_the_gpu_has(gpu, driver):
+    with pytest.raises(tc.ExecutionError, match="Giving histogram 200000 bytes of shared memory"):
+        histogram(shared_memory=200_000)(gpu.place(X.ravel()))
+
+
+@pytest.mark.skipif(not is_rtx(), reason="this is about TensorRT-RTX")
+def test_without_plugins_the_advice_is_one_that_applies():
+    with pytest.raises(tc.UnavailableError, match="standard TensorRT") as caught:
+        histogram().add_to(tc.create_network(), X.ravel())
+    assert "impl" not in str(caught.value)

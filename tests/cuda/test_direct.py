@@ -15,10 +15,10 @@ from trt_converters._cuda.arrays import on_cpu
 from trt_converters._dtypes import FLOAT16, FLOAT32, INT64, UINT8
 
 X = ordinary(FLOAT32, (6, 8))
-LONG = ordinary(FLOAT32, 50_000)
+LONG = ordinary(FLOAT32, 100_000)
 
 
-@pytest.mark.parametrize("op", ["clip", "cast", "where", "pad", "linspace", "arange", "dynamic_quantize"])
+@pytest.mark.parametrize("op", ["clip", "cast", "where", "pad", "linspace", "arange", "dynamic_quantize", "scatter"])
 def test_takes_the_arguments_of_the_reference(op):
     ours, theirs = (
         [(p.name, p.kind, p.default) for p in inspect.signature(getattr(module, op)).parameters.values()]
@@ -95,7 +95,7 @@ def test_allocates_and_works_in_place(target):
 
 def test_one_plan_serves_any_addresses_and_numbers(target, monkeypatch):
     target.check("subtract", X, 1.0)
-    monkeypatch.setattr(direct, "_prepare", None)
+    monkeypatch.setattr(direct, "look_up", None)
     for number in (0.0, -0.0, np.inf, 1e-45):
         target.check("subtract", np.where(X > 0, X, -0.0).astype(FLOAT32), number, skews=(1,))
 
@@ -198,6 +198,47 @@ def test_any_object_with_the_array_interface(gpu):
         wrong = SimpleNamespace(__cuda_array_interface__={**x.__cuda_array_interface__, **change})
         with pytest.raises(tc.ConversionError, match=message):
             kernels.subtract(wrong, 1, out=x)
+
+
+def exported(array, **changes):
+    return SimpleNamespace(__cuda_array_interface__={**array.__cuda_array_interface__, "version": 3, **changes})
+
+
+def test_the_interface_may_be_read_only_masked_or_invalid(gpu):
+    x, y = gpu.place(X), gpu.place(X)
+    fixed = exported(x, data=(x.ptr, True), mask=None)
+    kernels.subtract(exported(x), 1, out=exported(y))
+    kernels.subtract(fixed, 1, out=exported(y))
+    for message, operand, out in [
+        ("cannot use out: it is read-only", exported(y), fixed),
+        ("operand 1: it has a mask", exported(x, mask=exported(y)), exported(y)),
+        ("stream 0", exported(x, stream=0), exported(y)),
+        ("not valid", exported(x, data=x.ptr), exported(y)),
+    ]:
+        with pytest.raises(tc.ConversionError, match=message):
+            kernels.subtract(operand, 1, out=out)
+    assert_same_bits(gpu.fetch(x), X)
+    assert_same_bits(gpu.fetch(y), X - 1)
+
+
+@pytest.mark.parametrize("chooses", [False, True])
+def test_the_stream_of_each_interface_is_honoured(gpu, chooses):
+    """Each operand is still being written on its own stream, and the result is read on a third."""
+    a, b, out = (gpu.place(np.zeros_like(X)) for _ in range(3))
+    streams = [new_stream() for _ in range(3)]
+    source, copy = gpu.place(X), gpu.place(np.zeros_like(X))
+    kernels.multiply(source, 5, out=a, stream=streams[0])
+    kernels.multiply(source, 2, out=b, stream=streams[1])
+    views = [exported(array, stream=stream) for array, stream in zip((a, b, out), streams, strict=True)]
+    kernels.subtract(*views[:2], out=views[2], stream=new_stream() if chooses else None)
+    kernels.multiply(out, 1, out=copy, stream=streams[2])
+    wait_for(streams[2])
+    assert_same_bits(gpu.fetch(copy), X * 5 - X * 2)
+
+
+def test_a_read_only_result_is_refused(cpu):
+    with on_cpu(), pytest.raises(tc.ConversionError, match="read-only"):
+        kernels.subtract(X, 1, out=np.frombuffer(X.tobytes(), FLOAT32).reshape(X.shape))
 
 
 def test_two_gpus(gpu, driver):

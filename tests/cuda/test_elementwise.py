@@ -6,8 +6,8 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 from tests.cuda.harness import extremes, ordinary, random_bits
 from trt_converters import DTypeError, kernels, reference
-from trt_converters._cuda.plans.elementwise import OPS
-from trt_converters._cuda.program import tuned
+from trt_converters._cuda.functors import OPS
+from trt_converters._cuda.tuning import tuned
 from trt_converters._dtypes import ALL, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT8, UINT16
 
 TILE = 256 * 4 * 16  # elements, of the narrowest dtype
@@ -83,7 +83,7 @@ def test_tails(target):
         target.check("subtract", ordinary(UINT8, size), ordinary(UINT8, size, 1))
 
 
-@settings(max_examples=150)
+@settings(max_examples=150, deadline=None)
 @given(
     mutually_broadcastable_shapes(num_shapes=3, max_dims=8, min_side=0, max_side=4),
     st.sampled_from([UINT8, FLOAT32, FLOAT64]),

@@ -30,7 +30,7 @@ def test_evaluates_and_exports(name):
     onnx.checker.check_model(model)
     nodes = [node for node in model.graph.node if node.domain]
     assert {(node.domain, node.op_type) for node in nodes} == {("trt_converters", "TrtConvertersKernel")}
-    assert len(nodes) == 1 + name.startswith(("arange_down", "arange_float"))
+    assert len(nodes) == 1 + name.startswith(("arange_down", "arange_float", "scatter_wraps"))
 
 
 def test_a_draft_does_not_build():

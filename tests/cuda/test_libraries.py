@@ -103,9 +103,12 @@ def imitate_cupy(gpu, streams):
         return wrap(gpu.place(np.zeros(shape, dtype)))
 
     array_type = type("ndarray", (), {"__module__": "cupy"})
+    class Stream:
+        from_external = staticmethod(lambda stream: streams.use(stream.__cuda_stream__()[1]))
+
     cuda = SimpleNamespace(
         get_current_stream=lambda index: SimpleNamespace(ptr=streams.current),
-        ExternalStream=streams.use,
+        Stream=Stream,
         Device=contextlib.nullcontext,
     )
     return SimpleNamespace(cuda=cuda, empty=empty), wrap
@@ -124,3 +127,14 @@ def test_results_are_allocated_and_computed_on_one_stream(gpu, driver, monkeypat
         assert_same_bits(gpu.fetch(result.inner), X - 1)
     with pytest.raises(tc.ConversionError, match="contiguous"):
         kernels.subtract(wrap(x.inner, contiguous=False), 1)
+
+
+def test_an_older_cupy_allocates_on_its_own_stream_and_the_two_are_joined(gpu, driver, monkeypatch):
+    streams, side = Streams(), new_stream()
+    module, wrap = imitate_cupy(gpu, streams)
+    del module.cuda.Stream.from_external
+    monkeypatch.setitem(sys.modules, "cupy", module)
+    result = kernels.subtract(wrap(gpu.place(X)), 1, stream=side)
+    assert streams.allocated_on == [streams.current]
+    assert driver.calls.count("cuStreamWaitEvent") == 2
+    assert_same_bits(gpu.fetch(result.inner), X - 1)

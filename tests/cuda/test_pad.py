@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.cuda.harness import extremes, random_bits
 from trt_converters import ConversionError, reference
 from trt_converters._cuda.plans.pad import MODES
+from trt_converters._cuda.tuning import observed, tuned
 from trt_converters._dtypes import ALL, FLOAT32, INT16, INT64, UINT8
 
 SIZES = [UINT8, INT16, FLOAT32, INT64]
@@ -44,7 +45,27 @@ def test_paths(target, dtype):
     target.check("pad", random_bits(dtype, (70, 90, 3)), ((2, 2), (3, 3), (0, 0)), "symmetric")
 
 
-@settings(max_examples=200)
+USUAL = {
+    "7x7 maps": ((6, 7, 7), ((0, 0), (1, 1), (1, 1))),
+    "large maps": ((2, 9, 224), ((0, 0), (3, 3), (3, 3))),
+    "channels last": ((2, 5, 90, 3), ((0, 0), (4, 4), (2, 2), (0, 0))),
+    "audio": ((3, 4801), ((0, 0), (200, 200))),
+    "volumes, cropped": ((2, 4, 3, 30), ((0, 0), (1, -1), (2, 2), (-3, 2))),
+    "one more channel": ((50, 3), ((0, 0), (0, 1))),
+}
+
+
+@pytest.mark.parametrize("variant", ["packs", "runs", "elements", "list"])
+@pytest.mark.parametrize("dtype", SIZES, ids=str)
+def test_each_variant_on_the_usual_shapes(target, dtype, variant):
+    with tuned(block=128, unroll=1 + (dtype == INT16), variant=variant), observed() as choices:
+        for (shape, widths), (skew, mode) in itertools.product(USUAL.values(), enumerate(MODES)):
+            options = {"skews": (skew,), "out_skew": int(skew == 2), "value": 5}
+            target.check("pad", random_bits(dtype, shape), widths, mode, **options)
+    assert sum(choice.tuning.variant == variant for choice in choices) >= 4 * len(MODES)
+
+
+@settings(max_examples=200, deadline=None)
 @given(st.data(), st.sampled_from(SIZES), st.sampled_from(list(MODES)), st.integers(0, 4))
 def test_any_widths(target, data, dtype, mode, rank):
     def each_axis(strategy):

@@ -1,6 +1,8 @@
 """The plugin class on the real bindings, through TensorRT's documented order of calls."""
 
+import json
 import operator
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,9 +11,10 @@ import pytest
 import trt_converters as tc
 from examples.custom_kernel import unpack_raw12
 from tests.cuda.harness import assert_same_bits, capture, extremes, new_stream, ordinary, random_bits
+from tests.cuda.test_custom import histogram
 from trt_converters._backend import is_rtx, load_tensorrt, trt
 from trt_converters._bindings import field_bytes
-from trt_converters._cuda import device, nvrtc
+from trt_converters._cuda import device, nvrtc, tracing
 from trt_converters._dtypes import (
     BOOL,
     FLOAT16,
@@ -24,7 +27,7 @@ from trt_converters._dtypes import (
     from_trt,
     to_trt,
 )
-from trt_converters._plugins import describe, kinds, plugin
+from trt_converters._plugins import describe, kinds, plugin, pointwise
 
 
 def messenger(*values):
@@ -33,6 +36,7 @@ def messenger(*values):
 
 BYTES, DOUBLES = extremes(UINT8).astype(INT32), extremes(FLOAT64).view(INT64)
 HALVES = ordinary(FLOAT16, (3, 40))
+MIXED = tracing.trace(lambda a, b: (a * 3, a.astype(FLOAT64) < b), [UINT8, FLOAT64]).formula
 # Each is run at two sets of shapes, the larger one last.
 CASES = {
     "carried": (kinds.Elementwise("subtract", UINT8, UINT8), [BYTES[:0], BYTES[:1]], [BYTES, BYTES[::-1]]),
@@ -51,7 +55,22 @@ CASES = {
         [np.float32(1), np.float32(-2), messenger(0)],
         [np.float32(1), np.float32(-2), messenger(99)],
     ),
-    "quantize": (kinds.Quantize(FLOAT32, "mnn", False), [ordinary(FLOAT32, 5)], [ordinary(FLOAT32, 40_000)]),
+    "quantize": (kinds.Quantize(FLOAT32, "mnn", False), [ordinary(FLOAT32, 5)], [ordinary(FLOAT32, 100_000)]),
+    "fused": (
+        pointwise.Fused(MIXED.steps, MIXED.outputs),
+        [BYTES[:0], DOUBLES[:2, None]],
+        [BYTES, DOUBLES[:, None]],
+    ),
+    "scatter": (
+        kinds.Scatter(FLOAT16, "max"),
+        [HALVES[:1], np.zeros(0, INT32), HALVES[:0]],
+        [HALVES, np.array([2, -1, 2], INT32), -HALVES],
+    ),
+    "custom with memory": (
+        kinds.Custom("histogram", histogram()._digest),
+        [BYTES[:0]],
+        [BYTES],
+    ),
     "fp8": (kinds.Quantize(FLOAT16, "fp8", True), [HALVES[:1]], [HALVES]),
     "custom": (
         kinds.Custom(unpack_raw12.name, unpack_raw12._digest),
@@ -171,6 +190,7 @@ def prepare_run(gpu, layer, inputs, outputs, workspace, stream):
 @pytest.mark.parametrize("name", CASES)
 def test_from_creation_through_serialisation_to_enqueue(gpu, monkeypatch, name):
     kind, *feeds = CASES[name]
+    histogram()  # other tests define it in other ways
     feeds = [[np.asarray(x) for x in inputs] for inputs in feeds]
     with gpu.active():
         stored, workspace = [build(kind, x, kind.reference(*x), monkeypatch) for x in feeds][-1]
@@ -193,7 +213,7 @@ def test_enqueue_only_launches(gpu, driver, monkeypatch):
         run = prepare_run(gpu, load(stored), inputs, expected, workspace, new_stream())
         driver.calls.clear()
         run.enqueue()
-        assert driver.calls == ["cuCtxGetCurrent", "cuLaunchKernel", "cuLaunchKernel"]
+        assert driver.calls == ["cuCtxGetCurrent", "cuLaunchKernel"] * 2
         assert_same_bits(gpu.fetch(run.outputs[0]), expected[0])
 
 
@@ -217,6 +237,23 @@ def test_shapes_that_do_not_fit_raise(gpu):
     layer = from_the_parser(CASES["carried"][0]).attach_to_context(None)
     with pytest.raises(tc.ConversionError, match="do not broadcast"):
         layer.on_shape_change([described(BYTES[:2]), described(BYTES[:3])], [described(BYTES[:3])])
+
+
+# As release 0.1.0 serialised them into its engines.
+STORED_FIELDS = json.loads(Path(__file__).with_name("fields_v1.json").read_text())
+
+
+@pytest.mark.parametrize("name", STORED_FIELDS)
+def test_fields_of_version_1_load_and_run(gpu, name):
+    kind, _, inputs = CASES[name]
+    inputs, stream = [np.asarray(x) for x in inputs], new_stream()
+    expected = kind.reference(*inputs)
+    with gpu.active():
+        layer = load([("description", np.frombuffer(STORED_FIELDS[name].encode(), UINT8), trt.PluginFieldType.UNKNOWN)])
+        run = prepare_run(gpu, layer, inputs, expected, 2**15, stream)
+        run.enqueue()
+        for array, wanted in zip(run.outputs, expected, strict=True):
+            assert_same_bits(gpu.fetch(array), wanted)
 
 
 def test_wrong_input_types_raise():

@@ -3,10 +3,12 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.cuda.harness import extremes, ordinary, random_bits
-from trt_converters import ConversionError
+from tests.cuda.harness import assert_same_bits, extremes, ordinary, random_bits
+from trt_converters import ConversionError, kernels, reference
+from trt_converters._cuda.arrays import on_cpu
+from trt_converters._cuda.emulator import Cpu
 from trt_converters._cuda.plans import quantize
-from trt_converters._cuda.program import Spec, Tuning
+from trt_converters._cuda.program import Spec
 from trt_converters._dtypes import FLOAT8, FLOAT16, FLOAT32, FLOAT64, LAYER_FLOATS
 
 
@@ -26,9 +28,9 @@ def test_values(target, scheme, dtype):
     rows = hard_rows(dtype)
     target.check("dynamic_quantize", rows, scheme, per_row=True)
     target.check("dynamic_quantize", ordinary(dtype, (3, 11, 301)), scheme, per_row=True)
-    target.check(
-        "dynamic_quantize", ordinary(dtype, (quantize.HELD_ROW_BYTES // dtype.itemsize + 77,)), scheme
-    )
+    for variant in ("redundant", "two_launches"):
+        with tuned(variant=variant):
+            target.check("dynamic_quantize", ordinary(dtype, 9077), scheme)
     for row in rows[:: 7 if scheme == "fp8" else 61]:  # only fp8 has another formula for a whole tensor
         target.check("dynamic_quantize", row, scheme)
 
@@ -66,6 +68,26 @@ def test_paths(target, dtype):
     target.check("dynamic_quantize", x, skews=(3,), out_skew=3)
 
 
+@pytest.mark.parametrize("variant", ["one_block", "redundant", "cooperative", "two_launches"])
+def test_each_way_to_share_a_tensor(target, variant):
+    for dtype, size, skew in [(FLOAT32, 9001, 0), (FLOAT16, 20_003, 3)]:
+        x = ordinary(dtype, size)
+        x[0], x[-1] = 400, -300
+        with tuned(block=128, unroll=2, variant=variant), observed() as choices:
+            target.check("dynamic_quantize", x, skews=(skew,), out_skew=skew // 2)
+        assert choices[0].tuning.variant == variant
+
+
+def test_blocks_exchange_their_ranges_in_one_cooperative_launch(cpu):
+    x = ordinary(FLOAT32, 40_001)
+    x[2100], x[-2] = 400, -300
+    with on_cpu(multiprocessors=3), tuned(variant="cooperative"):
+        for actual, expected in zip(kernels.dynamic_quantize(x), reference.dynamic_quantize(x), strict=True):
+            assert_same_bits(actual, expected)
+        (launch,) = quantize.plan(Spec(x.shape, FLOAT32), "mnn", False, Cpu(multiprocessors=3)).launches
+    assert launch.cooperative and launch.grid == (3, 1, 1)
+
+
 def test_nan_is_left_out_of_a_long_row(target):
     x = random_bits(FLOAT16, 100_000).copy()
     x[~np.isfinite(x)] = np.nan
@@ -76,9 +98,9 @@ def test_nan_is_left_out_of_a_long_row(target):
 def test_at_most_two_launches_within_the_workspace_bound():
     largest = (5000, 40_000)
     for shape, per_row, processors in itertools.product(
-        [largest, (3, 33_000), (9, 9)], (False, True), (1, 132, 999)
+        [largest, (3, 43_000), (9, 9)], (False, True), (1, 132, 999)
     ):
-        plan = quantize.plan(Spec(shape, FLOAT32), "mnn", per_row, processors, Tuning())
+        plan = quantize.plan(Spec(shape, FLOAT32), "mnn", per_row, Cpu(multiprocessors=processors))
         assert len(plan.launches) == (1 if shape == (9, 9) else 2)
         assert plan.workspace <= quantize.workspace_bound(largest, FLOAT32, per_row)
 

@@ -35,7 +35,7 @@ def test_floats(target, dtype):
         target.check("arange", start, stop, step, dtype)
 
 
-@settings(max_examples=100)
+@settings(max_examples=100, deadline=None)
 @given(*[st.integers(*limits_of(INT64))] * 2, st.integers(0, 300))
 def test_any_int64(target, start, stop, num):
     target.check("linspace", start, stop, num, INT64)

@@ -6,21 +6,25 @@ import functools
 import importlib
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._dtypes import DType, as_dtype
-from .._errors import ConversionError, ExecutionError
+from .._errors import ConversionError
 from . import device
+from .allocations import allocation_class
 from .emulator import Cpu
 from .program import Shape, Spec
+from .streams import stream_handle
 
 # A GPU's ordinal, a Cpu, or None for an empty array that is nowhere.
 Place: TypeAlias = Any
-# The address, and (shape, the library's own dtype, place). The second is hashable, and keys the plans.
+# The address, and (shape, the library's own dtype, place).
 View: TypeAlias = tuple[int, tuple[Shape, Any, Place]]
+Key: TypeAlias = list[Hashable]
 
 _cpu: contextvars.ContextVar[Cpu | None] = contextvars.ContextVar("cpu", default=None)
 
@@ -44,32 +48,67 @@ def _on_host(remedy: str) -> ConversionError:
 
 
 class Library:
-    """Any object with `__cuda_array_interface__`. The subclasses are faster, and can allocate."""
+    """Any object with `__cuda_array_interface__`, version 3 or older. Subclasses are faster, and allocate."""
 
     def view(self, array: Any) -> View:
+        """Raises if no kernel can take the array."""
         interface = array.__cuda_array_interface__
-        shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+        try:
+            shape, dtype = tuple(map(int, interface["shape"])), np.dtype(interface["typestr"])
+            address, _ = interface["data"]
+        except (KeyError, TypeError, ValueError) as error:
+            raise ConversionError(f"its __cuda_array_interface__ is not valid ({error!r})") from None
+        if interface.get("mask") is not None:
+            raise ConversionError("it has a mask, and kernels take every element as valid")
+        if interface.get("stream") == 0:
+            raise ConversionError(
+                "its __cuda_array_interface__ names stream 0, which the specification forbids"
+            )
         strides = interface.get("strides") or ()
         for axis, stride in enumerate(strides if math.prod(shape) else ()):
             if shape[axis] > 1 and stride != math.prod(shape[axis + 1 :]) * dtype.itemsize:
                 raise _strided("a contiguous copy")
-        address = interface["data"][0] or 0
-        return address, (shape, dtype, device.ordinal_of(address) if math.prod(shape) else None)
+        return address or 0, (shape, dtype, device.ordinal_of(address or 0) if math.prod(shape) else None)
+
+    def read(self, array: Any, key: Key) -> int:
+        """Return the address, and add to `key` all else that `view` and `is_writable` depend on.
+
+        Each call does this for each array, so the subclasses leave the checks to the first call with a key.
+        """
+        address, signature = self.view(array)
+        key += (self, signature, self.is_writable(array))
+        return address
+
+    def is_writable(self, array: Any) -> bool:
+        return not array.__cuda_array_interface__["data"][1]
 
     def dtype(self, own: Any) -> DType:
         if not own.isnative:
             raise ConversionError("its bytes are not in the machine's order")
         return as_dtype(own)
 
-    def current_stream(self, array: Any, place: Place) -> Any:
-        return array.__cuda_array_interface__.get("stream") or 0
+    def current_stream(self, array: Any, place: Place) -> int | None:
+        """The stream in whose order the array may be used, or None if any will do."""
+        return array.__cuda_array_interface__.get("stream")
 
-    def empty(self, spec: Spec, place: Place, stream: Any) -> Any:
-        """`stream` is a handle, or None for the library's current stream."""
+    def can_allocate_on(self, stream: object) -> bool:
+        """If not, `empty` allocates in the order of the current stream."""
+        return True
+
+    def empty(self, spec: Spec, place: Place, stream: object) -> Any:
+        """`stream` is the caller's, or None for the library's current one."""
         raise ConversionError("Results can be allocated only for pycuda, CuPy and PyTorch arrays. Pass out=.")
 
 
-class Numpy(Library):
+class _KnownLibrary(Library):
+    def is_writable(self, array: Any) -> bool:
+        return True
+
+    def current_stream(self, array: Any, place: Place) -> int | None:
+        return 0
+
+
+class Numpy(_KnownLibrary):
     def view(self, array: Any) -> View:
         cpu = _cpu.get()
         if cpu is None:
@@ -78,14 +117,14 @@ class Numpy(Library):
             raise _strided("np.ascontiguousarray")
         return array.ctypes.data, (array.shape, array.dtype, cpu)
 
-    def current_stream(self, array: Any, place: Place) -> Any:
-        return None
+    def is_writable(self, array: Any) -> bool:
+        return array.flags.writeable
 
     def empty(self, spec: Spec, place: Place, stream: Any) -> Any:
         return np.empty(spec.dims, spec.dtype)
 
 
-class Pycuda(Library):
+class Pycuda(_KnownLibrary):
     def view(self, array: Any) -> View:
         # A GPUArray does not know its GPU, and asking the driver costs as much as a launch, so it is noted.
         noted = array.__dict__.get("_trt_converters_view")
@@ -100,73 +139,50 @@ class Pycuda(Library):
         array._trt_converters_view = array.gpudata, view
         return view
 
-    def current_stream(self, array: Any, place: Place) -> Any:
-        return None
+    def read(self, array: Any, key: Key) -> int:
+        address, signature = self.view(array)
+        key += (self, signature)
+        return address
 
     def empty(self, spec: Spec, place: Place, stream: Any) -> Any:
         gpu, gpuarray = device.get(place), importlib.import_module("pycuda.gpuarray")
         with gpu.current():
-            return gpuarray.empty(
-                spec.dims, spec.dtype, allocator=functools.partial(_allocation_class(), gpu)
-            )
+            return gpuarray.empty(spec.dims, spec.dtype, allocator=functools.partial(allocation_class(), gpu))
 
 
-@functools.cache
-def _allocation_class() -> type:
-    """pycuda frees its own allocations only on the thread that made their context, and else leaks them."""
-    holder: Any = device.pycuda().PointerHolderBase
-
-    class Allocation(holder):
-        address = 0
-
-        def __init__(self, gpu: device.Device, size: int) -> None:
-            super().__init__()
-            self.gpu = gpu
-            with gpu.current():
-                status, address = device.driver().cuMemAlloc(size)
-            if status:
-                raise ExecutionError(
-                    f"Cannot allocate a result of {size} bytes: cuMemAlloc failed with {status.name}."
-                )
-            self.address = int(address)
-
-        def get_pointer(self) -> int:
-            return self.address
-
-        __int__ = __index__ = get_pointer
-
-        def free(self) -> None:
-            address, self.address = self.address, 0
-            if address:
-                with self.gpu.current():
-                    device.call("cuMemFree", address)
-
-        def __del__(self) -> None:
-            if not sys.is_finalizing():
-                self.free()
-
-    return Allocation
-
-
-class Cupy(Library):
+class Cupy(_KnownLibrary):
     def view(self, array: Any) -> View:
         if not array.flags.c_contiguous:
             raise _strided("cupy.ascontiguousarray")
         data = array.data
         return data.ptr, (array.shape, array.dtype, data.device_id if array.size else None)
 
-    def current_stream(self, array: Any, place: Place) -> Any:
+    def read(self, array: Any, key: Key) -> int:
+        data = array.data
+        key += (self, array.shape, array.dtype, data.device_id, array.flags.c_contiguous)
+        return data.ptr
+
+    def current_stream(self, array: Any, place: Place) -> int:
         return sys.modules["cupy"].cuda.get_current_stream(place).ptr
+
+    def can_allocate_on(self, stream: object) -> bool:
+        """Before release 14, CuPy has no lasting way to adopt another library's stream."""
+        own = sys.modules["cupy"].cuda.Stream
+        return isinstance(stream, own) or hasattr(own, "from_external")
 
     def empty(self, spec: Spec, place: Place, stream: Any) -> Any:
         cupy = sys.modules["cupy"]
-        # The pool hands out memory that is free in the order of the current stream, so that must be ours.
-        ordered = contextlib.nullcontext() if stream is None else cupy.cuda.ExternalStream(stream)
-        with cupy.cuda.Device(place), ordered:
-            return cupy.empty(spec.dims, spec.dtype)
+        with cupy.cuda.Device(place):
+            if stream is None or not self.can_allocate_on(stream):
+                return cupy.empty(spec.dims, spec.dtype)
+            if not isinstance(stream, cupy.cuda.Stream):
+                handle = stream_handle(stream)
+                stream = cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+            with stream:  # the pool hands out memory that is free in the order of the current stream
+                return cupy.empty(spec.dims, spec.dtype)
 
 
-class Torch(Library):
+class Torch(_KnownLibrary):
     def view(self, array: Any) -> View:
         if not array.is_cuda:
             raise _on_host(".cuda()")
@@ -174,10 +190,14 @@ class Torch(Library):
             raise _strided(".contiguous()")
         return array.data_ptr(), (array.shape, array.dtype, array.get_device())
 
+    def read(self, array: Any, key: Key) -> int:
+        key += (array.shape, array.dtype, array.get_device(), array.is_contiguous())
+        return array.data_ptr()
+
     def dtype(self, own: Any) -> DType:
         return as_dtype(str(own).removeprefix("torch."))
 
-    def current_stream(self, array: Any, place: Place) -> Any:
+    def current_stream(self, array: Any, place: Place) -> int:
         torch = sys.modules["torch"]
         try:
             return torch._C._cuda_getCurrentRawStream(place)  # the public way takes several microseconds
@@ -189,54 +209,54 @@ class Torch(Library):
         options = {"dtype": getattr(torch, spec.dtype.name), "device": torch.device("cuda", place)}
         if stream is None:
             return torch.empty(spec.dims, **options)
-        # As in CuPy. ExternalStream refuses the handle of the default stream.
-        own = torch.cuda.ExternalStream(stream, place) if stream else torch.cuda.default_stream(place)
+        handle = stream_handle(stream)  # as in CuPy; ExternalStream refuses the default stream's
+        own = torch.cuda.ExternalStream(handle, place) if handle else torch.cuda.default_stream(place)
         with torch.cuda.stream(own):
             return torch.empty(spec.dims, **options)
 
 
-NUMPY, PYCUDA = Numpy(), Pycuda()
+ANY_INTERFACE, NUMPY, PYCUDA = Library(), Numpy(), Pycuda()
 _BY_BASE = {
     "numpy.ndarray": NUMPY,
     "pycuda.GPUArray": PYCUDA,
     "cupy.ndarray": Cupy(),
     "torch.Tensor": Torch(),
 }
-# None stands for a number. The direct calls read this table first, and `library_of` fills it.
-LIBRARIES: dict[type, Library | None] = {}
 
 
-def library_of(operand: Any) -> Library | None:
+def _read_number(number: object, key: Key) -> int:
+    key.append(type(number))
+    return 0
+
+
+# Each type's `Library.read`. `library_of` enters the types that it meets.
+READERS: dict[type, Callable[[Any, Key], int]] = {type(None): _read_number}
+
+
+def library_of(operand: object) -> Library | None:
+    """None for a number."""
     kind = type(operand)
     names = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
-    library = next((_BY_BASE[name] for name in names if name in _BY_BASE), None)
+    library: Library | None = next((_BY_BASE[name] for name in names if name in _BY_BASE), None)
     if library is None and not isinstance(operand, int | float | np.generic):
         if not hasattr(operand, "__cuda_array_interface__"):
-            raise ConversionError(f"a {kind.__name__} is neither a device array nor a number")
-        library = Library()
-    LIBRARIES[kind] = library
+            what = "None" if operand is None else f"a {kind.__name__}"
+            raise ConversionError(f"{what} is neither a device array nor a number")
+        library = ANY_INTERFACE
+    READERS[kind] = library.read if library else _read_number
     return library
+
+
+def describe(operand: Any) -> tuple[Shape | None, DType | None, Place]:
+    """The shape is None for a number, and the dtype too for a Python number."""
+    library = library_of(operand)
+    if library is None:
+        return None, as_dtype(operand.dtype) if isinstance(operand, np.generic) else None, None
+    shape, dtype, place = library.view(operand)[1]
+    return tuple(map(int, shape)), library.dtype(dtype), place
 
 
 def default_home() -> tuple[Library, Place]:
     """Where a result goes when no argument is an array."""
     cpu = _cpu.get()
     return (PYCUDA, device.get().ordinal) if cpu is None else (NUMPY, cpu)
-
-
-def is_pycuda_stream(stream: Any) -> bool:
-    module = sys.modules.get("pycuda.driver")
-    return module is not None and isinstance(stream, module.Stream)
-
-
-def stream_handle(stream: Any) -> int:
-    if type(stream) is int and 0 <= stream < 2**64:
-        return stream
-    for name in ("cuda_stream", "ptr", "handle"):
-        if (handle := getattr(stream, name, None)) is not None:
-            return int(handle)
-    if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
-        return int((protocol() if callable(protocol) else protocol)[1])
-    if type(stream).__name__ in ("CUstream", "cudaStream_t"):
-        return int(stream)
-    raise ConversionError(f"{stream!r} is not a stream of pycuda, CuPy or PyTorch, nor a stream's handle.")

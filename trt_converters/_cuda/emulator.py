@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import platform
+import re
 import shutil
 import struct
 import subprocess
@@ -33,7 +34,15 @@ _FLAGS = (
 )
 _PLAIN = ("-nostdlib", "-fno-exceptions")  # the scheduler has loaded the C library; linking it again is slow
 _SANITIZED = ("-g1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
-_FAILURES = {1: "its threads wait for each other for ever", 2: "there is no memory for its threads' stacks"}
+_FAILURES = {
+    1: "its threads wait for each other for ever",
+    2: "there is no memory for its threads' stacks",
+    3: "it writes past the end of its dynamic shared memory",
+}
+_DYNAMIC_SHARED = re.compile(
+    r"(?:extern\s+__shared__|__shared__\s+extern)\s+(?:__align__\(\w+\)|alignas\(\w+\))?([^;]+?)(\w+)\s*\[\s*\]"
+)
+_GARBAGE = 0x7B
 _lock = threading.Lock()  # the scheduler and shared memory are static
 
 
@@ -80,7 +89,8 @@ def _scheduler() -> Any:
 def _load(program: Program, sanitize: bool) -> ctypes.CDLL:
     _scheduler()
     header = "cuda_on_cpu.h" if program.builtin else "for_custom_kernels.h"
-    lines = [f'#include "cpu/{header}"', f'#line 1 "{program.name}.cu"', program.source]
+    source = _DYNAMIC_SHARED.sub(r"\1* const \2 = (\1*)cuda_on_cpu::dynamic_shared", program.source)
+    lines = [f'#include "cpu/{header}"', f'#line 1 "{program.name}.cu"', source]
     lines += [f"CPU_ENTRY({entry})" for entry in program.entries]
     flags: tuple[str, ...] = _SANITIZED if sanitize else _PLAIN if program.builtin else ()
     if not program.builtin and "#include" in program.source:
@@ -100,6 +110,7 @@ class Cpu:
     sanitize: bool = False
     blocks: tuple[int | None, int | None] = (None, None)
     multiprocessors: int = 1
+    arch: str = "cpu"
 
     def execute(self, program: Program, launch: Launch, slots: bytes) -> None:
         library, arguments = _load(program, self.sanitize), slots + launch.constants
@@ -109,19 +120,23 @@ class Cpu:
                 f"{launch.entry} takes {expected} bytes of arguments, and was given {len(arguments)}."
             )
         blocks = range(math.prod(launch.grid))[slice(*self.blocks)]
-        shape = struct.pack("6I", *launch.grid, *launch.block)
-        with _lock:
-            status = _scheduler()(
-                library[f"cpu_call_{launch.entry}"], arguments, shape, blocks.start, blocks.stop
-            )
-        if status:
-            raise ExecutionError(f"{launch.entry} cannot finish on the CPU: {_FAILURES[status]}.")
+        entry = library[f"cpu_call_{launch.entry}"]
+        for is_rehearsal in (True, False) if launch.cooperative else (False,):
+            shape = struct.pack("8I", *launch.grid, *launch.block, launch.shared_bytes, is_rehearsal)
+            with _lock:
+                status = _scheduler()(entry, arguments, shape, blocks.start, blocks.stop)
+            if status:
+                raise ExecutionError(f"{launch.entry} cannot finish on the CPU: {_FAILURES[status]}.")
 
     def prepare(self, plan: Plan) -> Run:
-        def run(slots: list[int], stream: Any) -> None:
-            if plan.workspace:
-                workspace = np.empty(plan.workspace, np.uint8)
-                slots[-1] = workspace.ctypes.data
+        def run(slots: list[int], stream: object) -> None:
+            if plan.workspace is not None:
+                workspace = np.full(plan.workspace, _GARBAGE, np.uint8)
+                slots = [*slots, workspace.ctypes.data]
+            for slot, size in plan.zeroed:
+                ctypes.memset(slots[slot], 0, size)
+            for target, source, size in plan.copied:
+                ctypes.memmove(slots[target], slots[source], size)
             for launch in plan.launches:
                 self.execute(plan.program, launch, struct.pack(f"{plan.slots}Q", *slots))
 

@@ -1,6 +1,7 @@
 """Loading a plan's program on a GPU, and launching it.
 
 pycuda can launch only on streams that it made, so for all others the same cubin goes through cuda-bindings.
+So do plans that need more than plain launches.
 """
 
 import ctypes
@@ -14,27 +15,26 @@ from .._driver import call, driver, failure
 from .._errors import ExecutionError
 from . import nvrtc
 from .device import Device, pycuda
-from .program import Plan, Program
+from .program import Launch, Plan, Program
 
 # Takes a plan's slots and a stream. It compiles nothing and waits for nothing.
 Run: TypeAlias = Callable[[list[int], Any], None]
 
-_MAX_ARGUMENT_BYTES = 4096
+_raising_limit = threading.Lock()
+_BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 0
 
 
 class _Arguments(threading.local):
-    """A buffer for each thread, and the `extra` argument by which cuLaunchKernel finds it."""
+    """Each thread's own buffer for a launch's arguments, and the pointers by which the driver finds it."""
 
-    def __init__(self) -> None:
-        buffer, size = ctypes.create_string_buffer(_MAX_ARGUMENT_BYTES), ctypes.c_size_t()
-        pointer_tag, size_tag, end_tag = 1, 2, 0
-        self.extra = (ctypes.c_size_t * 5)(
-            pointer_tag, ctypes.addressof(buffer), size_tag, ctypes.addressof(size), end_tag
-        )
-        self.parts = buffer, size, ctypes.addressof(self.extra)
-
-
-_arguments = _Arguments()
+    def __init__(self, slots: int, launch: Launch) -> None:
+        content = bytes(8 * slots) + launch.constants
+        buffer, self._size = ctypes.create_string_buffer(content), ctypes.c_size_t(len(content))
+        start = ctypes.addressof(buffer)
+        extra = [_BUFFER_POINTER, start, _BUFFER_SIZE, ctypes.addressof(self._size), _END]
+        # A cooperative launch takes a pointer to each parameter: the slots, and the constants.
+        self._pointers = (ctypes.c_size_t * 5)(*([start, start + 8 * slots] if launch.cooperative else extra))
+        self.parts = memoryview(buffer), ctypes.addressof(self._pointers)
 
 
 @functools.cache
@@ -58,21 +58,58 @@ def _in_context(device: Device, run: Run) -> Run:
     return run_in_context
 
 
-def _through_bindings(device: Device, plan: Plan) -> Run:
-    functions = load(device, plan.program)
-    steps = [
-        (functions[each.entry], *each.grid, *each.block, each.constants, 8 * plan.slots + len(each.constants))
-        for each in plan.launches
-    ]
-    pack_slots, launch = struct.Struct(f"{plan.slots}Q").pack, driver().cuLaunchKernel
+def _allow_shared_memory(device: Device, function: Any, launch: Launch) -> None:
+    """Only ever raises the function's limit, since other plans share it."""
+    attribute = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    with device.current(), _raising_limit:
+        if call("cuFuncGetAttribute", attribute, function) < launch.shared_bytes:
+            (status,) = driver().cuFuncSetAttribute(function, attribute, launch.shared_bytes)
+            if status:
+                raise failure(f"Giving {launch.entry} {launch.shared_bytes} bytes of shared memory", status)
+
+
+def _one_launch(device: Device, plan: Plan, launch: Launch) -> Run:
+    function, arguments = load(device, plan.program)[launch.entry], _Arguments(plan.slots, launch)
+    if launch.shared_bytes:
+        _allow_shared_memory(device, function, launch)
+    pack_slots, api = struct.Struct(f"{plan.slots}Q").pack_into, driver()
+    launch_kernel, current_context, wanted = api.cuLaunchKernel, api.cuCtxGetCurrent, int(device.context)
+    (gx, gy, gz), (bx, by, bz), shared = launch.grid, launch.block, launch.shared_bytes
+    if launch.cooperative:
+
+        def launch_kernel(*given: Any) -> Any:
+            return api.cuLaunchCooperativeKernel(*given[:9], given[10])
 
     def run(slots: list[int], stream: int) -> None:
-        buffer, size, extra = _arguments.parts
-        for function, gx, gy, gz, bx, by, bz, constants, size.value in steps:
-            buffer.raw = pack_slots(*slots) + constants
-            (status,) = launch(function, gx, gy, gz, bx, by, bz, 0, stream, 0, extra)
-            if status:
-                raise failure(f"Launching {plan.program.name}", status)
+        if int(current_context()[1]) != wanted:  # here, and not in a wrapper, which would cost each call
+            with device.current():
+                return run(slots, stream)
+        buffer, pointers = arguments.parts
+        pack_slots(buffer, 0, *slots)
+        (status,) = launch_kernel(function, gx, gy, gz, bx, by, bz, shared, stream, 0, pointers)
+        if status:
+            raise failure(f"Launching {plan.program.name}", status)
+
+    return run
+
+
+def _through_bindings(device: Device, plan: Plan) -> Run:
+    launches = [_one_launch(device, plan, launch) for launch in plan.launches]
+    if len(launches) == 1 and not plan.zeroed and not plan.copied:
+        return launches[0]
+
+    def prepare_memory(slots: list[int], stream: int) -> None:
+        for slot, size in plan.zeroed:
+            call("cuMemsetD8Async", slots[slot], 0, size, stream)
+        for target, source, size in plan.copied:
+            if slots[target] != slots[source]:
+                call("cuMemcpyDtoDAsync", slots[target], slots[source], size, stream)
+
+    steps = [_in_context(device, prepare_memory)] * bool(plan.zeroed or plan.copied) + launches
+
+    def run(slots: list[int], stream: int) -> None:
+        for step in steps:
+            step(slots, stream)
 
     return run
 
@@ -100,33 +137,38 @@ def _through_pycuda(device: Device, plan: Plan) -> Run:
         except error_type as error:
             raise ExecutionError(f"Launching {plan.program.name} failed: {error}") from error
 
-    return run
+    return _in_context(device, run)
+
+
+def suits_pycuda(plan: Plan) -> bool:
+    return not (plan.zeroed or plan.copied or any(x.shared_bytes or x.cooperative for x in plan.launches))
 
 
 def _with_workspace(device: Device, size: int, run: Run) -> Run:
-    """Fill the last slot with memory that is ordered on the stream, so that a graph can capture it."""
-    pool = device.scratch_pool
+    """Add a last slot, of memory that is ordered on the stream, so that a graph can capture it."""
+    if not size:
+        return lambda slots, stream: run([*slots, 0], stream)
+    pool, api = device.scratch_pool, driver()
 
     def run_in_workspace(slots: list[int], stream: Any) -> None:
         handle = getattr(stream, "handle", stream) or 0
-        workspace = call("cuMemAllocFromPoolAsync", size, pool, handle)
+        status, workspace = api.cuMemAllocFromPoolAsync(size, pool, handle)
+        if status:
+            raise failure(f"Allocating a workspace of {size} bytes", status)
         try:
-            slots[-1] = int(workspace)
-            run(slots, stream)
+            run([*slots, int(workspace)], stream)
         finally:
             call("cuMemFreeAsync", workspace, handle)
 
-    return run_in_workspace
+    return _in_context(device, run_in_workspace)
 
 
 def prepare(device: Device, plan: Plan, *, in_pycuda: bool = False, own_workspace: bool = False) -> Run:
     """The stream is a handle; `in_pycuda`, it is a pycuda Stream or None.
 
-    With `own_workspace`, the run fills the workspace's slot itself.
+    With `own_workspace`, the run adds the workspace's slot itself.
     """
-    if not plan.launches:
-        return lambda slots, stream: None
     run = (_through_pycuda if in_pycuda else _through_bindings)(device, plan)
-    if own_workspace and plan.workspace:
-        run = _with_workspace(device, plan.workspace, run)
-    return _in_context(device, run)
+    if own_workspace and plan.workspace is not None:
+        return _with_workspace(device, plan.workspace, run)
+    return run

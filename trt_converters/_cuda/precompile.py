@@ -7,14 +7,14 @@ from pathlib import Path
 
 from . import nvrtc
 from .cache import write_atomically
-from .plans import elementwise, pad, quantize, ranges
-from .program import Program, Tuning
+from .plans import elementwise, pad, quantize, ranges, scatter
+from .program import Program
 
 
-def all_programs() -> list[Program]:
-    """Each program that a direct call or a plugin can ask for, once."""
-    families = (quantize, pad, ranges, elementwise)
-    return list(dict.fromkeys(program for family in families for program in family.programs(Tuning())))
+def all_programs(arch: str = "sm_90") -> list[Program]:
+    """Each program that a direct call or a plugin can ask for on this architecture, but fused ones."""
+    families = (quantize, pad, ranges, scatter, elementwise)
+    return list(dict.fromkeys(program for family in families for program in family.programs(arch)))
 
 
 def compile_kernels(
@@ -36,7 +36,7 @@ def compile_kernels(
             write_atomically(path, cubin)
         return path
 
-    programs, paths = all_programs(), []
+    programs, paths = all_programs(arch), []
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))  # NVRTC runs without the GIL
     try:
         for path in pool.map(compile_one, programs):

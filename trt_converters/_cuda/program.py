@@ -1,10 +1,9 @@
 """What a planner hands to a launcher: which source to compile, and how to launch it."""
 
-import contextlib
 import functools
 import hashlib
 import math
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -12,13 +11,14 @@ from typing import NamedTuple, TypeAlias
 from .. import _dtypes
 from .._dtypes import DType
 from .._errors import ConversionError, DTypeError
+from .tuning import Settings, Tuning, tuned  # noqa: F401
 
 Shape: TypeAlias = tuple[int, ...]
 Extent: TypeAlias = tuple[int, int, int]
 
-VECTOR_BYTES = 16
 MAX_BLOCK = 1024
 MAX_ELEMENTS = 2**48  # far beyond any memory; up to here linspace's float64 estimate is within one
+MAX_SHARED_BYTES = 227 * 1024  # on the GPUs that have the most
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 
 _INSTALLED = Path(__file__).parent / "sources"
@@ -31,30 +31,6 @@ def sources_digest() -> str:
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()
 
 
-class Tuning(NamedTuple):
-    block: int = 256
-    unroll: int = 4
-
-
-class Settings:
-    """Process-wide, so that a benchmark's worker threads see it too."""
-
-    tuning = Tuning()
-
-
-@contextlib.contextmanager
-def tuned(**changes: int) -> Iterator[None]:
-    """Run the direct calls with `block` threads a block and `unroll` vector accesses in flight a thread."""
-    tuning = Tuning(**changes)
-    if tuning.block not in (32, 64, 128, 256, 512, 1024) or tuning.unroll not in range(1, 17):
-        raise ConversionError(f"{tuning}: block must be a power of two from 32 to 1024, and unroll 1 to 16.")
-    before, Settings.tuning = Settings.tuning, tuning
-    try:
-        yield
-    finally:
-        Settings.tuning = before
-
-
 @dataclass(frozen=True)
 class Program:
     """One translation unit. It holds every kernel that its op needs at any shape and alignment."""
@@ -65,13 +41,21 @@ class Program:
     builtin: bool = True
 
 
+def program_name(*parts: str) -> str:
+    return "_".join(re.findall(r"[a-z0-9]+", " ".join(parts).lower()))
+
+
 def family_program(
-    family: str, variant: str, entries: tuple[str, ...], tuning: Tuning, **macros: str
+    file: str, variant: str, entries: tuple[str, ...], tuning: Tuning | None, code: str = "", **macros: str
 ) -> Program:
-    macros.update(BLOCK=str(tuning.block), UNROLL=str(tuning.unroll))
-    lines = [f"#define {name} {value}" for name, value in macros.items()]
-    words = "".join(letter if letter.isalnum() else " " for letter in variant).lower().split()
-    return Program("_".join([family, *words]), "\n".join([*lines, f'#include "{family}.cu"\n']), entries)
+    """Includes a file of kernels/ between `macros` and `code`. Without `tuning`, it serves them all."""
+    if tuning is not None:
+        # With one pack for each thread, blocks up to BLOCK share a program: see THREADS in memory.cuh.
+        block = max(tuning.block, 512) if tuning.unroll == 1 else tuning.block
+        macros.update(BLOCK=str(block), UNROLL=str(tuning.unroll))
+        variant += "" if (block, tuning.unroll) == (512, 1) else f" {block}x{tuning.unroll}"
+    lines = [*(f"#define {name} {value}" for name, value in macros.items()), f'#include "{file}"', code]
+    return Program(program_name(file.partition(".")[0], variant), "\n".join(lines), entries)
 
 
 class Spec(NamedTuple):
@@ -101,12 +85,19 @@ class Launch:
     grid: Extent
     block: Extent
     constants: bytes
+    shared_bytes: int = 0  # of dynamic shared memory
+    cooperative: bool = False  # whether all blocks must be resident at once
 
     def __post_init__(self) -> None:
         fits = all(1 <= size <= most for size, most in zip(self.grid, _MAX_GRID, strict=True))
         if not (fits and min(self.block) >= 1 and math.prod(self.block) <= MAX_BLOCK and self.block[2] <= 64):
             raise ConversionError(
                 f"{self.entry}: CUDA cannot launch {self.grid} blocks of {self.block} threads."
+            )
+        if not 0 <= self.shared_bytes <= MAX_SHARED_BYTES:
+            raise ConversionError(
+                f"{self.entry}: a block cannot have {self.shared_bytes} bytes of shared memory. "
+                f"No GPU offers more than {MAX_SHARED_BYTES}."
             )
 
 
@@ -123,7 +114,10 @@ class Plan:
     outputs: tuple[Spec | None, ...]
     launches: tuple[Launch, ...]
     workspace: int | None = None
-    in_place: bool = False  # whether an output may be one of the inputs
+    in_place: tuple[int, ...] = ()  # the inputs that an output may be
+    # Before the launches: (slot, bytes) to fill with zeros, and (to, from, bytes) to copy.
+    zeroed: tuple[tuple[int, int], ...] = ()
+    copied: tuple[tuple[int, int, int], ...] = ()
 
     @property
     def slots(self) -> int:

@@ -11,7 +11,8 @@ import numpy as np
 from .._dtypes import FLOAT32, FLOAT64, INTEGERS, NUMBERS, DType, as_dtype
 from .._errors import ConversionError
 from .direct import Request
-from .plans import elementwise, pad, quantize, ranges
+from .functors import resolve
+from .plans import elementwise, pad, quantize, ranges, scatter
 from .program import Plan, Spec, require_dtype
 from .scalars import encoder
 
@@ -27,12 +28,7 @@ def dtype_of(spec: Any) -> DType:
 
 
 def plan_elementwise(request: Request, target: DType | None = None) -> Plan:
-    op, dtype = request.op, elementwise.common_dtype(request.op, request.dtypes)
-    if op == "right_shift":
-        require_dtype(op, dtype, INTEGERS)
-        op += "_arithmetic" if dtype.kind == "i" else "_logical"
-    target = elementwise.result_dtype(op, dtype) if target is None else target
-    return elementwise.plan(op, dtype, target, request.shapes, request.tuning)
+    return elementwise.plan(*resolve(request.op, request.dtypes, target), request.shapes, request.gpu)
 
 
 def _array_spec(request: Request) -> Spec:
@@ -102,11 +98,11 @@ def plan_pad(request: Request, mode: str, widths: Any, axes: Any, interior: Any,
     pairs, gaps = _spread("widths", widths, (len(chosen), 2)), _spread("interior", interior, (len(chosen),))
     logical = {axis: (*pair, gap) for axis, pair, gap in zip(chosen, pairs, gaps, strict=True)}
     table = [logical.get(axis, (0, 0, 0)) for axis in order]
-    return pad.plan(x, Spec(request.shapes[1], x.dtype), table, mode, request.tuning)
+    return pad.plan(x, Spec(request.shapes[1], x.dtype), table, mode, request.gpu)
 
 
 def plan_range(request: Request, dtype: DType, num: int) -> Plan:
-    return ranges.plan(request.op, dtype, request.shapes, num, request.tuning)
+    return ranges.plan(request.op, dtype, request.shapes, num, request.gpu)
 
 
 def truncated(bound: Any, dtype: DType) -> Any:
@@ -146,4 +142,11 @@ def arange_arguments(start: Any, stop: Any, step: Any, dtype: Any) -> tuple[Any,
 
 
 def plan_quantize(request: Request, scheme: str, per_row: bool) -> Plan:
-    return quantize.plan(_array_spec(request), scheme, per_row, request.multiprocessors, request.tuning)
+    return quantize.plan(_array_spec(request), scheme, per_row, request.gpu)
+
+
+def plan_scatter(request: Request, axis: int, reduction: str) -> Plan:
+    x, (_, shape, updates), index_dtype = _array_spec(request), request.shapes, request.dtypes[1]
+    if shape is None or index_dtype is None:
+        raise ConversionError("scatter: the indices must be a device array, not a number.")
+    return scatter.plan(x, Spec(shape, index_dtype), Spec(updates, x.dtype), axis, reduction, request.gpu)

@@ -50,3 +50,14 @@ def encoder(op: str, dtype: DType) -> Callable[[Any], int]:
         return int(number) & mask
 
     return encode_integer
+
+
+def from_bits(bits: int, dtype: DType) -> np.generic:
+    return np.array([bits], f"u{dtype.itemsize}").view(dtype)[0]
+
+
+def typed(op: str, number: float, dtype: DType) -> np.generic:
+    """A Python number as the kernels would take it."""
+    if not isinstance(number, int | float):
+        raise DTypeError(f"{op}: a {type(number).__name__} is neither an array nor a number.")
+    return from_bits(encoder(op, dtype)(number), dtype)

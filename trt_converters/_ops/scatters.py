@@ -11,6 +11,7 @@ from .._graph.call import Call
 from .._graph.expr import Expr
 from .._graph.scatter import places_of, scatter_rows
 from .._graph.values import Operand, Result, common_dtype, read, write
+from .._plugins import layers as kernel_layers
 from .arguments import axis_argument
 from .indexed import check_size, read_integers, shapes_agree
 from .registry import Impl, converter, wants_kernel
@@ -20,7 +21,7 @@ __all__ = ["scatter", "scatter_nd"]
 Reduction: TypeAlias = Literal["none", "add", "mul", "min", "max", "mean"]
 
 
-@converter(ALL, kernel=False)
+@converter(ALL)
 def scatter(
     network: Network,
     x: Operand,
@@ -64,7 +65,7 @@ def scatter(
     return job.write(job.run(data, coordinates, job.updates_of_shape(shapes.lengths_of(index))))
 
 
-@converter(ALL, kernel=False)
+@converter(ALL)
 def scatter_nd(
     network: Network,
     x: Operand,
@@ -131,7 +132,11 @@ class _Scatter:
         check_size(self.call, "the indices", places.shape)
         rows = shapes.reshape(data, [size, width])
         updates = shapes.reshape(updates, [shapes.lengths_of(places)[0], width])
-        return shapes.reshape(scatter_rows(self.dtype, rows, places, updates, self.reduction), lengths)
+        if not self.in_kernel:
+            return shapes.reshape(scatter_rows(self.dtype, rows, places, updates, self.reduction), lengths)
+        call, tensors = self.call, [each.tensor() for each in (rows, places, updates)]
+        result = kernel_layers.scatter_rows(call.network, call.label, tensors, self.dtype, self.reduction)
+        return shapes.reshape(Expr.of(call, result), lengths)
 
     def write(self, result: Expr) -> Result:
         is_wide_integer = self.dtype in INTEGERS and self.dtype.itemsize >= 4

@@ -5,7 +5,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,16 +18,19 @@ from .._errors import ConversionError, DTypeError, ExecutionError
 from .._graph import values
 from .._graph.call import Call
 from . import layers
-from .kinds import CUSTOM_KERNELS, Custom, byte_port_of
+from .kind import byte_port_of
+from .kinds import CUSTOM_KERNELS, Custom
 from .lengths import Lengths
 
 _THREADS = 256
 _MAX_SCALAR_BYTES = 2048
 
+Bytes: TypeAlias = int | Callable[..., int]
+
 
 class CustomKernel:
     """Wraps an `extern "C" __global__` function, whose parameters are a pointer for each input, one for each
-    output, and then numbers.
+    output, one for the workspace if it has one, and then numbers.
 
     Args:
         name: the function's name. An engine finds the kernel by it, so create this before loading one.
@@ -38,6 +41,10 @@ class CustomKernel:
         launch: from the inputs' shapes to (grid, block, numbers), where the numbers are numpy scalars of
             the parameters' types. By default there is a thread for each element of the first output, in
             blocks of 256, and one `long long`: the number of those elements.
+        zeroed: True to have every output filled with zeros before the launch, or the numbers of some.
+        workspace: bytes of scratch memory, which starts with any content; or a function from the inputs'
+            shapes to that. An engine reserves what the function gives for its largest shapes.
+        shared_memory: bytes of dynamic shared memory for each block, or such a function.
     """
 
     def __init__(
@@ -50,6 +57,9 @@ class CustomKernel:
         shapes: Callable[..., Sequence[Sequence[Any]]],
         reference: Callable[..., Any],
         launch: Callable[..., tuple[Any, Any, Sequence[Any]]] | None = None,
+        zeroed: bool | Sequence[int] = False,
+        workspace: Bytes | None = None,
+        shared_memory: Bytes = 0,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or not re.search(rf"\b{name}\b", source):
             raise ConversionError(f"CustomKernel: {name!r} is not the name of a function in the source.")
@@ -61,6 +71,11 @@ class CustomKernel:
         self.inputs: tuple[DType, ...] = tuple(map(as_dtype, inputs))
         self.outputs: tuple[DType, ...] = tuple(map(as_dtype, outputs))
         self._shapes, self._reference, self._launch = shapes, reference, launch
+        self._zeroed = self._output_numbers(zeroed)
+        self._workspace, self._shared_memory = workspace, shared_memory
+        for what, size in (("workspace", workspace), ("shared_memory", shared_memory)):
+            if size is not None and not callable(size):
+                self._bytes(what, size, ())
         self._program = Program(name, source, (name,), builtin=False)
         dtypes = [[dtype.name for dtype in side] for side in (self.inputs, self.outputs)]
         self._digest = hashlib.sha256(f"{dtypes}{source}".encode()).hexdigest()[:32]
@@ -77,7 +92,7 @@ class CustomKernel:
                 raise call.error(
                     f"operand {index + 1} is {given.name}, and must be {dtype.name}.", DTypeError
                 )
-        layers.require_plugins(call.title)
+        layers.require_plugins(call.title, has_layers=False)
         ports = [
             layers.to_port(values.read(call, operand, dtype), dtype, byte_port_of(dtype))
             for operand, dtype in zip(operands, self.inputs, strict=True)
@@ -113,7 +128,11 @@ class CustomKernel:
         """
         inputs = [np.array(array, order="C") for array in arrays]
         with on_cpu():
-            returned = self(*inputs)
+            self._require_count(len(inputs))
+            # Not zeros, or a kernel that counts on them without asking would pass by luck.
+            specs = self._output_specs([x.shape for x in inputs])
+            out = [np.full(x.nbytes, 0x7B, np.uint8).view(x.dtype).reshape(x.dims) for x in specs]
+            returned = self(*inputs, out=out)
         results = returned if isinstance(returned, tuple) else (returned,)
         for index, (actual, expected) in enumerate(zip(results, self._expected(inputs), strict=True)):
             with np.errstate(all="ignore"):
@@ -129,6 +148,28 @@ class CustomKernel:
                     f"{right.size} elements. At {at} it is {actual[at]}, and should be {expected[at]}."
                 )
         return returned
+
+    def _output_numbers(self, zeroed: bool | Sequence[int]) -> list[int]:
+        every = range(len(self.outputs))
+        if isinstance(zeroed, bool):
+            return list(every) if zeroed else []
+        if not isinstance(zeroed, list | tuple | range) or not all(
+            type(k) is int and k in every for k in zeroed
+        ):
+            raise ConversionError(
+                f"{self.name}: zeroed must be a bool, or a list of output numbers below {len(every)}, "
+                f"not {zeroed!r}."
+            )
+        return sorted(set(zeroed))
+
+    def _bytes(self, what: str, size: Bytes, shapes: Sequence[Shape]) -> int:
+        count = size(*shapes) if callable(size) else size
+        if not isinstance(count, int | np.integer) or isinstance(count, bool) or count < 0:
+            raise ConversionError(f"{self.name}: {what} must be a number of bytes, not {count!r}.")
+        return int(count)
+
+    def _workspace_bytes(self, shapes: Sequence[Shape]) -> int | None:
+        return None if self._workspace is None else self._bytes("workspace", self._workspace, shapes)
 
     def _require_count(self, count: int) -> None:
         if count != len(self.inputs):
@@ -179,10 +220,16 @@ class CustomKernel:
         size = outputs[0].size
         default = ceil_div(size, _THREADS), _THREADS, [np.int64(size)]
         grid, block, numbers = self._launch(*shapes) if self._launch else default
-        if math.prod(self._extent(grid)) == 0:
-            return Plan(self._program, inputs, outputs, ())
-        launch = Launch(self.name, self._extent(grid), self._extent(block), self._pack(numbers))
-        return Plan(self._program, inputs, outputs, (launch,))
+        launches = []
+        if math.prod(self._extent(grid)):
+            shared = self._bytes("shared_memory", self._shared_memory, shapes)
+            launches = [
+                Launch(self.name, self._extent(grid), self._extent(block), self._pack(numbers), shared)
+            ]
+        zeroed = tuple((len(inputs) + k, outputs[k].nbytes) for k in self._zeroed if outputs[k].size)
+        return Plan(
+            self._program, inputs, outputs, tuple(launches), self._workspace_bytes(shapes), zeroed=zeroed
+        )
 
     def _extent(self, size: Any) -> Any:
         sizes = tuple(size) if isinstance(size, tuple | list) else (size,)

@@ -4,12 +4,11 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._backend import ILayer
 from .._dtypes import Array, as_dtype
 from .._errors import ModelError
-from .kinds import KINDS, Kind
+from .kind import ANY_ARCH, Kind
+from .kinds import KINDS
 
 FORMAT_VERSION = 1
 PLUGIN_NAME = "TrtConvertersKernel"
@@ -20,8 +19,8 @@ _METADATA_KEY = "trt_converters_kernel"
 
 
 def encode(kind: Kind) -> str:
-    fields = {key: value.name if isinstance(value, np.dtype) else value for key, value in vars(kind).items()}
-    return json.dumps({"version": FORMAT_VERSION, "kind": kind.tag, **fields})
+    fields = {"version": FORMAT_VERSION, "kind": kind.tag, **vars(kind)}
+    return json.dumps(fields, default=lambda dtype: dtype.name)
 
 
 def _restored(key: str, value: Any) -> Any:
@@ -38,10 +37,12 @@ def decode(text: str | bytes) -> Kind:
             kind: Any = KINDS[fields.pop("kind")]
             decoded = kind(**{key: _restored(key, value) for key, value in fields.items()})
             if decoded.tag != "custom":  # that one's own errors say more
-                decoded.program()
+                decoded.programs(ANY_ARCH)
             return decoded
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ModelError(f"The description of a kernel layer is damaged: {text[:200]!r}") from error
+    except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
+        raise ModelError(
+            f"The description of a kernel layer is damaged, or from a newer release: {text[:200]!r}"
+        ) from error
     raise ModelError(
         f"A kernel layer has format version {version}, and this release reads version {FORMAT_VERSION}. "
         "Upgrade trt-converters."

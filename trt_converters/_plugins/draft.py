@@ -15,7 +15,7 @@ from .._graph import shapes
 from .._graph.call import Call
 from .._graph.expr import Expr, larger, smaller
 from .describe import metadata_of
-from .kinds import Kind
+from .kind import Kind
 from .lengths import Symbol, value_in
 
 _drafting = contextvars.ContextVar("drafting", default=False)

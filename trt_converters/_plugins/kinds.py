@@ -1,92 +1,20 @@
-"""What the plugin class needs to know of each kind of kernel.
+"""The kinds of kernel layer, by the tag that an engine stores."""
 
-A plugin's tensors are *ports*. They are carriers, except that bools and quantised bytes travel as int8,
-since plugins may not have bool or uint8 tensors.
-
-`enqueue` is not told the values of shape tensors. So a run-time length or width arrives in the shape of an
-empty tensor, (0, value, ...).
-"""
-
-import abc
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from .. import reference
-from .._cuda.plans import elementwise, pad, quantize, ranges
-from .._cuda.program import Plan, Program, Shape, Spec, Tuning
-from .._dtypes import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, Array, DType, carrier_of, reinterpret
+from .._cuda.plans import pad, quantize, ranges, scatter
+from .._cuda.program import Plan, Program, Shape, Spec, is_narrow
+from .._cuda.tuning import Gpu
+from .._dtypes import FLOAT32, INT32, INT64, Array, DType, carrier_of, reinterpret
 from .._errors import ConversionError
-from .lengths import Length, Lengths, broadcast, combine
-
-MESSENGER = INT32  # the dtype of those empty tensors
-_TUNING = Tuning()
-
-
-def port_of(dtype: DType) -> DType:
-    return INT8 if dtype == BOOL else carrier_of(dtype)
-
-
-def byte_port_of(dtype: DType) -> DType:
-    """For kernels that take one-byte dtypes as they are, not in a carrier."""
-    return INT8 if dtype in (BOOL, INT8, UINT8) else carrier_of(dtype)
-
-
-class Kind(abc.ABC):
-    """The fields of a subclass, which is a frozen dataclass, are what an engine stores."""
-
-    tag: ClassVar[str]
-
-    @abc.abstractmethod
-    def ports(self) -> tuple[list[DType], list[DType]]:
-        """The dtypes of the inputs and of the outputs."""
-
-    @abc.abstractmethod
-    def shapes(self, inputs: Sequence[Lengths]) -> Sequence[Lengths]: ...
-
-    @abc.abstractmethod
-    def program(self) -> Program: ...
-
-    @abc.abstractmethod
-    def plan(self, shapes: Sequence[Shape], multiprocessors: int) -> Plan:
-        """Its inputs are the first ports; the messengers after them are left out."""
-
-    @abc.abstractmethod
-    def compute(self, *arrays: Array) -> Sequence[Array]:
-        """The reference's results for the ports' arrays, in their true dtypes."""
-
-    def workspace(self, largest: Sequence[Shape]) -> int:
-        return 0
-
-    def reference(self, *arrays: Array) -> list[Array]:
-        results = self.compute(*map(np.asarray, arrays))
-        return [reinterpret(np.asarray(x), port) for x, port in zip(results, self.ports()[1], strict=True)]
-
-
-@dataclass(frozen=True)
-class Elementwise(Kind):
-    tag = "elementwise"
-    op: str
-    dtype: DType
-    out_dtype: DType
-
-    def ports(self) -> tuple[list[DType], list[DType]]:
-        return [*map(port_of, elementwise.operand_dtypes(self.op, self.dtype))], [port_of(self.out_dtype)]
-
-    def shapes(self, inputs: Sequence[Lengths]) -> Sequence[Lengths]:
-        return [[broadcast(lengths) for lengths in zip(*inputs, strict=True)]]
-
-    def program(self) -> Program:
-        return elementwise.program(self.op, self.dtype, self.out_dtype, True, _TUNING)
-
-    def plan(self, shapes: Sequence[Shape], multiprocessors: int) -> Plan:
-        return elementwise.plan(self.op, self.dtype, self.out_dtype, shapes, _TUNING, carried=True)
-
-    def compute(self, *arrays: Array) -> Sequence[Array]:
-        operands = list(map(reinterpret, arrays, elementwise.operand_dtypes(self.op, self.dtype)))
-        return [getattr(reference, self.op)(*operands, *[self.out_dtype] * (self.op == "cast"))]
+from .kind import MESSENGER, Kind, byte_port_of, port_of
+from .lengths import Length, Lengths, combine
+from .pointwise import Elementwise, Fused
 
 
 @dataclass(frozen=True)
@@ -117,12 +45,12 @@ class Pad(Kind):
 
         return [[padded(n, *widths) for n, widths in zip(inputs[0], self._widths(inputs), strict=True)]]
 
-    def program(self) -> Program:
-        return pad.program(port_of(self.dtype), _TUNING)
+    def programs(self, arch: str) -> Iterable[Program]:
+        return list(pad.programs_for(port_of(self.dtype), self.mode, arch))
 
-    def plan(self, shapes: Sequence[Shape], multiprocessors: int) -> Plan:
+    def plan(self, shapes: Sequence[Shape], gpu: Gpu) -> Plan:
         x, value = (Spec(shape, port_of(self.dtype)) for shape in shapes[:2])
-        return pad.plan(x, value, self._widths(shapes), self.mode, _TUNING)
+        return pad.plan(x, value, self._widths(shapes), self.mode, gpu)
 
     def compute(self, *arrays: Array) -> Sequence[Array]:
         table = np.array(self._widths([x.shape for x in arrays]), INT64).reshape(-1, 3)
@@ -149,13 +77,13 @@ class Range(Kind):
     def shapes(self, inputs: Sequence[Lengths]) -> Sequence[Lengths]:
         return [[inputs[2][1] if self.num is None else self.num]]
 
-    def program(self) -> Program:
+    def programs(self, arch: str) -> Iterable[Program]:
         if self.op not in ranges.OPS:
             raise ConversionError(f"{self.op!r} is not one of {ranges.OPS}.")
-        return ranges.program(self.dtype, True, _TUNING)
+        return [ranges.program(self.dtype, True)]
 
-    def plan(self, shapes: Sequence[Shape], multiprocessors: int) -> Plan:
-        return ranges.plan(self.op, self.dtype, shapes[:2], self.shapes(shapes)[0][0], _TUNING, carried=True)
+    def plan(self, shapes: Sequence[Shape], gpu: Gpu) -> Plan:
+        return ranges.plan(self.op, self.dtype, shapes[:2], self.shapes(shapes)[0][0], gpu, carried=True)
 
     def compute(self, *arrays: Array) -> Sequence[Array]:
         first, second = (reinterpret(x, self.dtype)[()] for x in arrays[:2])
@@ -190,11 +118,11 @@ class Quantize(Kind):
             *[quantize.scale_shape(inputs[0], self.scheme, self.per_row)] * (len(self.results()) - 1),
         ]
 
-    def program(self) -> Program:
-        return quantize.program(self.dtype, self.scheme, self.per_row, _TUNING)
+    def programs(self, arch: str) -> Iterable[Program]:
+        return [quantize.program(self.dtype, self.scheme, self.per_row)]
 
-    def plan(self, shapes: Sequence[Shape], multiprocessors: int) -> Plan:
-        return quantize.plan(Spec(shapes[0], self.dtype), self.scheme, self.per_row, multiprocessors, _TUNING)
+    def plan(self, shapes: Sequence[Shape], gpu: Gpu) -> Plan:
+        return quantize.plan(Spec(shapes[0], self.dtype), self.scheme, self.per_row, gpu)
 
     def workspace(self, largest: Sequence[Shape]) -> int:
         return quantize.workspace_bound(largest[0], self.dtype, self.per_row)
@@ -202,6 +130,43 @@ class Quantize(Kind):
     def compute(self, *arrays: Array) -> Sequence[Array]:
         results = reference.dynamic_quantize(arrays[0], self.scheme, per_row=self.per_row)
         return results[: len(self.results())]
+
+
+@dataclass(frozen=True)
+class Scatter(Kind):
+    """The inputs are data [size, width], places [n] and updates [n, width]. A negative place is dropped.
+
+    A narrow integer comes back in int32 without having wrapped around.
+    """
+
+    tag = "scatter"
+    dtype: DType
+    reduction: str
+
+    @property
+    def _stored(self) -> DType:
+        return carrier_of(self.dtype) if is_narrow(self.dtype) else self.dtype
+
+    def ports(self) -> tuple[list[DType], list[DType]]:
+        port = port_of(self.dtype)
+        return [port, INT32, port], [port]
+
+    def shapes(self, inputs: Sequence[Lengths]) -> Sequence[Lengths]:
+        return inputs[:1]
+
+    def programs(self, arch: str) -> Iterable[Program]:
+        return [scatter.program(self._stored, self.reduction)]
+
+    def plan(self, shapes: Sequence[Shape], gpu: Gpu) -> Plan:
+        data, places, updates = map(Spec, shapes, (self._stored, INT32, self._stored))
+        return scatter.plan(data, places, updates, 0, self.reduction, gpu, wraps=False)
+
+    def workspace(self, largest: Sequence[Shape]) -> int:
+        return scatter.workspace_bytes(Spec(largest[0], self._stored), self.reduction)
+
+    def compute(self, *arrays: Array) -> Sequence[Array]:
+        data, places, updates = map(reinterpret, arrays, (self._stored, INT32, self._stored))
+        return [reference.scatter(data, np.where(places < 0, len(data), places), updates, 0, self.reduction)]
 
 
 # By name. Creating a CustomKernel enters it here, and an engine that is loaded looks for it here.
@@ -234,14 +199,19 @@ class Custom(Kind):
     def shapes(self, inputs: Sequence[Lengths]) -> Sequence[Lengths]:
         return self._kernel._output_shapes(inputs)
 
-    def program(self) -> Program:
-        return self._kernel._program
+    def programs(self, arch: str) -> Iterable[Program]:
+        return [self._kernel._program]
 
-    def plan(self, shapes: Sequence[Shape], multiprocessors: int) -> Plan:
+    def plan(self, shapes: Sequence[Shape], gpu: Gpu) -> Plan:
         return self._kernel._plan(shapes)
+
+    def workspace(self, largest: Sequence[Shape]) -> int:
+        return self._kernel._workspace_bytes(largest) or 0
 
     def compute(self, *arrays: Array) -> Sequence[Array]:
         return self._kernel._expected(list(map(reinterpret, arrays, self._kernel.inputs)))
 
 
-KINDS: dict[str, type[Kind]] = {kind.tag: kind for kind in (Elementwise, Pad, Range, Quantize, Custom)}
+KINDS: dict[str, type[Kind]] = {
+    kind.tag: kind for kind in (Elementwise, Fused, Pad, Range, Quantize, Scatter, Custom)
+}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._backend import ITensor, Network, is_rtx
+from .._cuda.program import is_narrow
 from .._dtypes import BOOL, INT8, INT32, INT64, UINT8, DType, carrier_of, from_trt
 from .._errors import UnavailableError
 from .._graph import shapes
@@ -14,15 +15,21 @@ from .._graph.expr import Expr, larger, where
 from . import kinds
 from .describe import metadata_of
 from .draft import add_draft, is_drafting
+from .kind import ANY_ARCH
 from .plugin import plugin_class, register_plugins
 
 
-def require_plugins(op: str) -> None:
-    if not is_drafting() and is_rtx():
+def has_plugins() -> bool:
+    return is_drafting() or not is_rtx()
+
+
+def require_plugins(op: str, has_layers: bool = True) -> None:
+    """`has_layers` says whether the caller takes `impl`."""
+    if not has_plugins():
+        layers = ', or use native layers: impl="layers", and float32 for float64 arithmetic' * has_layers
         raise UnavailableError(
             f"{op}: a CUDA kernel runs as a plugin, and TensorRT-RTX has no plugins. "
-            "Install standard TensorRT with `pip install tensorrt`, or use native layers: "
-            'impl="layers", and float32 for float64 arithmetic.'
+            f"Install standard TensorRT with `pip install tensorrt`{layers}."
         )
 
 
@@ -49,7 +56,7 @@ def from_port(x: Expr, dtype: DType) -> Expr:
 def add_kernel(call: Call, kind: kinds.Kind, inputs: Sequence[Expr]) -> list[Expr]:
     """The inputs and outputs are ports."""
     require_plugins(call.title)
-    kind.program()  # refuses a dtype or scheme here, and not in the builder
+    kind.programs(ANY_ARCH)  # refuses a dtype or scheme here, and not in the builder
     if is_drafting():
         return [Expr.of(call, tensor) for tensor in add_draft(call, kind, inputs)]
     register_plugins()
@@ -122,3 +129,14 @@ def dynamic_quantize(
         from_port(port, dtype).tensor() for port, dtype in zip(ports, kind.results(), strict=True)
     )
     return q, scale, rest[0] if rest else None
+
+
+def scatter_rows(
+    network: Network, name: str, operands: Sequence[ITensor], dtype: DType, reduction: str
+) -> ITensor:
+    """Of (data, places, updates), row i of the updates goes to row places[i], if the data has one."""
+    call = _call(network, "scatter", name)
+    result = _run(call, kinds.Scatter(dtype, reduction), operands, dtype)
+    if is_narrow(dtype) and reduction in ("add", "mul"):
+        return _run(call, kinds.Elementwise("cast", INT32, dtype), [result], dtype)
+    return result

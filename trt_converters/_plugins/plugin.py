@@ -16,7 +16,7 @@ from .._cuda.program import Plan, Shape
 from .._dtypes import to_trt
 from .._errors import ExecutionError, ModelError, UnavailableError
 from . import describe
-from .kinds import Kind
+from .kind import Kind
 from .lengths import Length, Symbol, value_in
 
 
@@ -119,15 +119,16 @@ class Behaviour:
         run(slots if plan.workspace is None else [*slots, workspace], stream)
 
     def _load(self) -> None:
-        """The program holds the kernels for every shape, so nothing is left to compile or load later."""
+        """Loads the programs for every shape, so nothing is left to compile or load later."""
         self._device = device.in_current_context()
-        launcher.load(self._device, self.kind.program())
+        for program in self.kind.programs(self._device.arch):
+            launcher.load(self._device, program)
 
     def _prepare(self, shapes: list[Shape]) -> tuple[Plan, launcher.Run]:
         if self._device is None:
             raise ExecutionError("A kernel layer was enqueued before it was attached to a context.")
         if self._ready is None or self._ready[0] != shapes:
-            plan = self.kind.plan(shapes, self._device.multiprocessors)
+            plan = self.kind.plan(shapes, self._device)
             self._ready = shapes, plan, launcher.prepare(self._device, plan)
         return self._ready[1:]
 

@@ -1,140 +1,142 @@
-"""Plans for elementwise.cu."""
+"""Plans for elementwise.cuh: the launches of any elementwise function, and the programs of single ops."""
 
+import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._dtypes import ALL, BOOL, INT32, INTEGERS, NUMBERS, UINT8, DType
-from ..._errors import ConversionError, DTypeError
+from ..._dtypes import ALL, DType
+from ..._errors import ConversionError
+from ..functors import DIVISIONS, OPS, operand_dtypes, result_dtype, step_types
 from ..program import (
-    VECTOR_BYTES,
+    Launch,
     Plan,
     Program,
     Shape,
     Spec,
-    Tuning,
-    c_type,
     ceil_div,
     divider,
     family_program,
-    is_narrow,
     linear_launch,
-    require_dtype,
     stored,
 )
+from ..tuning import VECTOR_BYTES, Gpu, Tuning, choose, possible
 
 _IMMEDIATE, _SCALAR, _DENSE, _BROADCAST = range(4)
-_MAX_AXES = 8
-_BITS = (BOOL, *INTEGERS)
+_MAX_AXES, _MAX_POOLED_AXES = 8, 96
+_THREAD_BYTES = 192  # of packs that a thread holds, which leaves it registers to compute in
+_MAX_UNROLLED_STEPS = 256
 
 
-class Op(NamedTuple):
-    """The functor in functors.cuh has the op's name. The last three fields let dtypes share a program."""
+class Function(NamedTuple):
+    """C++ statements that set y0, y1, ... from x0, x1, ..., all unsigned integers of the given sizes."""
 
-    arity: int
-    dtypes: tuple[DType, ...]
-    compares: bool = False
-    signless: bool = False  # signed and unsigned integers give the same bits
-    closed: bool = False  # int32 gives a narrower integer's result
-    on_bools: str | None = None  # the functor for bools, where uint8's would be wrong
+    name: str
+    body: str
+    input_sizes: tuple[int, ...]
+    output_sizes: tuple[int, ...]
+    steps: int
+    is_costly: bool  # whether its arithmetic takes about as long as its memory accesses
 
+    @property
+    def lanes(self) -> int:
+        """The elements in a pack."""
+        sizes = (*self.input_sizes, *self.output_sizes)
+        lanes = VECTOR_BYTES // max(sizes)
+        while lanes > 1 and lanes * sum(sizes) > _THREAD_BYTES:
+            lanes //= 2
+        return lanes
 
-OPS = {
-    "add": Op(2, ALL, signless=True, on_bools="BitwiseOr"),
-    "subtract": Op(2, NUMBERS, signless=True),
-    "multiply": Op(2, ALL, signless=True),
-    "divide": Op(2, NUMBERS),
-    "floor_divide": Op(2, NUMBERS),
-    "remainder": Op(2, NUMBERS, closed=True),
-    "fmod": Op(2, NUMBERS, closed=True),
-    "maximum": Op(2, ALL, closed=True),
-    "minimum": Op(2, ALL, closed=True),
-    "negative": Op(1, NUMBERS, signless=True),
-    "abs": Op(1, ALL),
-    "clip": Op(3, ALL, closed=True),
-    "where": Op(3, ALL, signless=True, closed=True),
-    "cast": Op(1, ALL),
-    "equal": Op(2, ALL, compares=True, signless=True, closed=True),
-    "not_equal": Op(2, ALL, compares=True, signless=True, closed=True),
-    "less": Op(2, ALL, compares=True, closed=True),
-    "less_equal": Op(2, ALL, compares=True, closed=True),
-    "greater": Op(2, ALL, compares=True, closed=True),
-    "greater_equal": Op(2, ALL, compares=True, closed=True),
-    "bitwise_and": Op(2, _BITS, signless=True, closed=True),
-    "bitwise_or": Op(2, _BITS, signless=True, closed=True),
-    "bitwise_xor": Op(2, _BITS, signless=True, closed=True),
-    "bitwise_not": Op(1, _BITS, signless=True, on_bools="IsZero"),
-    "left_shift": Op(2, INTEGERS, signless=True),
-    "right_shift_logical": Op(2, INTEGERS, signless=True),
-    "right_shift_arithmetic": Op(2, INTEGERS, signless=True),
-    "population_count": Op(1, INTEGERS, signless=True),
-    "count_leading_zeros": Op(1, INTEGERS, signless=True),
-}
+    def fitted(self, tuning: Tuning) -> Tuning:
+        most = _THREAD_BYTES // max(self.lanes * sum(self.input_sizes), 1)
+        return tuning._replace(unroll=max(min(tuning.unroll, most), 1))
 
+    def family(self, streams: int) -> str:
+        return "arithmetic" if self.is_costly else "many_streams" if streams > 1 else "one_stream"
 
-def operand_dtypes(op: str, dtype: DType) -> list[DType]:
-    return [BOOL, dtype, dtype] if op == "where" else [dtype] * OPS[op].arity
+    def program(self, tuning: Tuning) -> Program:
+        outputs, inputs = (
+            [f"u{8 * size}" for size in side] for side in (self.output_sizes, self.input_sizes)
+        )
+        parameters = [f"{kind}& y{index}" for index, kind in enumerate(outputs)]
+        parameters += [f"{kind} x{index}" for index, kind in enumerate(inputs)]
+        is_long = str(self.steps * self.lanes > _MAX_UNROLLED_STEPS).lower()
+        types = f"Types<{', '.join(outputs)}>, Types<{', '.join(inputs)}>"
+        code = (
+            f"struct Function {{\n  static DEVICE void apply({', '.join(parameters)}) {{\n"
+            f"{self.body}  }}\n}};\n"
+            f"using Kernel = Elementwise<Function, {self.lanes}, {is_long}, {types}>;\n"
+            "ELEMENTWISE_ENTRY(elementwise, Kernel)\n"
+        )
+        return family_program("elementwise.cuh", self.name, ("elementwise",), self.fitted(tuning), code)
 
-
-def result_dtype(op: str, dtype: DType) -> DType:
-    return BOOL if OPS[op].compares else dtype
+    def programs(self, arch: str) -> Iterator[Program]:
+        """Each program that some shapes may need."""
+        return map(self.program, possible(arch, self.family(1), self.family(len(self.input_sizes))))
 
 
-def _unsigned(dtype: DType) -> DType:
-    return np.dtype(f"u{dtype.itemsize}")
+@functools.cache
+def single_op(op: str, dtype: DType, target: DType, carried: bool = False) -> Function:
+    """`target` is the result's dtype."""
+    types = step_types(op, dtype, target, carried)
+    sizes = tuple(stored(each, carried).itemsize for each in operand_dtypes(op, dtype))
+    body = f"    y0 = step<{', '.join(types)}>({', '.join(f'x{index}' for index in range(len(sizes)))});\n"
+    result_size = stored(target, carried).itemsize
+    return Function(f"{types[0]} {types[-1]}", body, sizes, (result_size,), 1, op in DIVISIONS)
 
 
-def _cast_types(source: DType, target: DType, carried: bool) -> tuple[str, str, str]:
-    source = UINT8 if source == BOOL else stored(source, carried)
-    if source == target:
-        source = target = _unsigned(source)
-    if source in INTEGERS and target in _BITS:
-        if target == BOOL or target.itemsize <= source.itemsize:
-            source = _unsigned(source)
-        if target != BOOL and stored(target, carried) == target:
-            target = _unsigned(target)
-    result = c_type(target, carried and stored(target, carried) != target)
-    return ("IsNonzero" if target == BOOL else f"Cast<{result}>"), result, c_type(source)
-
-
-def _types(op: str, dtype: DType, target: DType, carried: bool) -> tuple[str, ...]:
-    """The functor, the result's C type and the operands'."""
-    if op == "cast":
-        return _cast_types(dtype, target, carried)
-    rule = OPS[op]
-    functor = (dtype == BOOL and rule.on_bools) or op.title().replace("_", "")
-    if carried and is_narrow(dtype) and rule.closed:
-        dtype = INT32
-    carried = carried and is_narrow(dtype)
-    if op == "where" or (rule.signless and dtype in INTEGERS and not carried):
-        dtype = _unsigned(dtype)
-    names = [c_type(each, carried) for each in (result_dtype(op, dtype), *operand_dtypes(op, dtype))]
-    return functor, *names
-
-
-def program(op: str, dtype: DType, target: DType, carried: bool, tuning: Tuning) -> Program:
-    require_dtype(op, dtype, OPS[op].dtypes)
-    require_dtype(op, target, ALL)
-    functor, result, *operands = _types(op, dtype, target, carried)
-    return family_program(
-        "elementwise",
-        f"{functor} {operands[-1]}",
-        ("elementwise",),
-        tuning,
-        FUNCTOR_NAME=functor,
-        RESULT=result,
-        OPERANDS=", ".join(operands),
-        POSITIONS=", ".join(map(str, range(len(operands)))),
+def programs(arch: str) -> Iterator[Program]:
+    functions = (
+        single_op(op, dtype, target, carried)
+        for op, rule in OPS.items()
+        for dtype in rule.dtypes
+        for target in (ALL if op == "cast" else [result_dtype(op, dtype)])
+        for carried in (False, True)
     )
+    return (program for function in dict.fromkeys(functions) for program in function.programs(arch))
 
 
-def programs(tuning: Tuning) -> Iterator[Program]:
-    for op, rule in OPS.items():
-        for dtype in rule.dtypes:
-            for target in ALL if op == "cast" else [result_dtype(op, dtype)]:
-                yield from (program(op, dtype, target, carried, tuning) for carried in (False, True))
+def plan(
+    op: str, dtype: DType, target: DType, shapes: Sequence[Shape | None], gpu: Gpu, carried: bool = False
+) -> Plan:
+    function, dtypes = single_op(op, dtype, target, carried), operand_dtypes(op, dtype)
+    inputs = [Spec(shape, stored(each, carried)) for shape, each in zip(shapes, dtypes, strict=True)]
+    return plan_function(op, function, inputs, [(stored(target, carried), range(len(inputs)))], gpu)
+
+
+def plan_function(
+    title: str,
+    function: Function,
+    inputs: Sequence[Spec],
+    outputs: Sequence[tuple[DType, Collection[int]]],
+    gpu: Gpu,
+) -> Plan:
+    """An output is its dtype and the inputs that it depends on. Each distinct shape takes one launch."""
+    results = [Spec(_broadcast(title, [inputs[k].dims for k in read]), dtype) for dtype, read in outputs]
+    largest = max(each.size for each in results)
+    widest = max((*function.input_sizes, *function.output_sizes))
+    family = function.family(sum(each.size == largest for each in inputs))
+    tuning = function.fitted(choose(gpu, family, largest * widest))
+    launches: tuple[Launch, ...] = ()
+    for shape in dict.fromkeys(each.dims for each in results if each.size):
+        written = [index for index, each in enumerate(results) if each.dims == shape]
+        read = {k for index in written for k in outputs[index][1]}
+        operands = [each if k in read else Spec(None, each.dtype) for k, each in enumerate(inputs)]
+        constants = _constants(title, operands, results[written[0]], sum(1 << index for index in written))
+        blocks = ceil_div(results[written[0]].size, tuning.block * tuning.unroll * function.lanes)
+        launches += linear_launch("elementwise", blocks, tuning.block, constants)
+    in_place = tuple(range(len(inputs))) if len(launches) == 1 else ()
+    return Plan(function.program(tuning), tuple(inputs), tuple(results), launches, in_place=in_place)
+
+
+def _broadcast(title: str, shapes: Sequence[Shape]) -> Shape:
+    try:
+        return np.broadcast_shapes(*set(shapes))
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise ConversionError(f"{title}: the shapes {listed} do not broadcast.") from None
 
 
 def _merged_axes(shape: Shape, full: Shape) -> list[tuple[int, int]]:
@@ -152,57 +154,27 @@ def _merged_axes(shape: Shape, full: Shape) -> list[tuple[int, int]]:
     return axes[:-1] if axes and axes[-1][1] == 0 else axes
 
 
-def _operand_words(op: str, operand: Spec, result: Spec) -> list[int]:
-    axes = _merged_axes(operand.dims, result.dims)
-    if len(axes) > _MAX_AXES:
-        raise ConversionError(
-            f"{op}: broadcasting {operand.dims} to {result.dims} takes over {_MAX_AXES} merged axes."
-        )
-    if operand.size == 1:
-        layout = _IMMEDIATE if operand.shape is None else _SCALAR
-    else:
-        layout = _DENSE if operand.size == result.size else _BROADCAST
-    fields = [word for length, stride in axes for word in (*divider(length), stride)]
-    return [layout, len(axes), *fields, *[0] * (4 * _MAX_AXES - len(fields))]
-
-
-def plan(
-    op: str,
-    dtype: DType,
-    target: DType,
-    shapes: Sequence[Shape | None],
-    tuning: Tuning,
-    carried: bool = False,
-) -> Plan:
-    """`target` is the result's dtype."""
-    code = program(op, dtype, target, carried, tuning)
-    dtypes = operand_dtypes(op, dtype)
-    inputs = tuple(Spec(shape, stored(each, carried)) for shape, each in zip(shapes, dtypes, strict=True))
-    try:
-        result = Spec(np.broadcast_shapes(*(each.dims for each in inputs)), stored(target, carried))
-    except ValueError:
-        listed = " and ".join(str(each.dims) for each in inputs)
-        raise ConversionError(f"{op}: the shapes {listed} do not broadcast.") from None
-    if result.size == 0:
-        return Plan(code, inputs, (result,), ())
-    words = [result.size, *(word for each in inputs for word in _operand_words(op, each, result))]
-    widest = max(each.dtype.itemsize for each in (*inputs, result))
-    blocks = ceil_div(result.size, tuning.block * tuning.unroll * VECTOR_BYTES // widest)
-    launches = linear_launch("elementwise", blocks, tuning.block, struct.pack(f"{len(words)}Q", *words))
-    return Plan(code, inputs, (result,), launches, in_place=True)
-
-
-def common_dtype(op: str, dtypes: Sequence[DType | None]) -> DType:
-    """The dtype of the operands, in which None stands for a Python number."""
-    if op == "where":
-        condition, *dtypes = dtypes
-        if condition is not None and condition != BOOL:
-            raise DTypeError(f"where: the condition is {condition.name}, and must be bool.")
-    found = list(dict.fromkeys(dtype for dtype in dtypes if dtype is not None))
-    if not found:
-        raise DTypeError(f"{op}: no operand has a dtype. Give one as an array or a numpy scalar.")
-    if len(found) > 1:
-        raise DTypeError(
-            f"{op}: the operands are {found[0].name} and {found[1].name}. Cast one of them first."
-        )
-    return found[0]
+def _constants(title: str, operands: Sequence[Spec], result: Spec, written: int) -> bytes:
+    """The Parameters of elementwise.cuh. Operands of one shape share their axes."""
+    capacity = min(_MAX_AXES * len(operands), _MAX_POOLED_AXES)
+    headers = b""
+    pool: list[tuple[int, int]] = []
+    firsts: dict[tuple[tuple[int, int], ...], int] = {}
+    for operand in operands:
+        axes = tuple(_merged_axes(operand.dims, result.dims))
+        if axes not in firsts:
+            firsts[axes] = len(pool)
+            pool += axes
+        if len(axes) > _MAX_AXES or len(pool) > capacity:
+            raise ConversionError(
+                f"{title}: broadcasting {operand.dims} to {result.dims} takes over {_MAX_AXES} merged axes, "
+                f"or the operands take over {_MAX_POOLED_AXES} together."
+            )
+        if operand.size == 1:
+            layout = _IMMEDIATE if operand.shape is None else _SCALAR
+        else:
+            layout = _DENSE if operand.size == result.size else _BROADCAST
+        headers += struct.pack("BBH", layout, len(axes), firsts[axes])
+    words = [word for length, stride in pool for word in (*divider(length), stride)]
+    words += [0] * (4 * capacity - len(words))
+    return struct.pack(f"2Q{len(headers)}s{len(words)}Q", result.size, written, headers, *words)

@@ -1,5 +1,6 @@
-"""Plans for pad.cu."""
+"""Plans for pad.cu, which does any padding, and pad_rows.cu, which does the usual cases."""
 
+import itertools
 import math
 import struct
 from collections.abc import Iterator, Sequence
@@ -9,17 +10,16 @@ from ..._dtypes import UNSIGNED, DType
 from ..._errors import ConversionError
 from ..program import (
     MAX_ELEMENTS,
-    VECTOR_BYTES,
     Plan,
     Program,
     Shape,
     Spec,
-    Tuning,
     ceil_div,
     divider,
     family_program,
     linear_launch,
 )
+from ..tuning import VECTOR_BYTES, Gpu, Tuning, choose, possible
 
 _CONSTANT, _EDGE, _PERIODIC = range(3)
 MODES = {
@@ -31,6 +31,10 @@ MODES = {
 }
 _MAX_AXES = 8
 _AXIS_WORDS = 11
+_FAMILIES = ("pad", "pad_narrow", "pad_long_rows")
+_ROW_ENTRIES = ("pad_packs", "pad_elements", "pad_runs")
+_LONG_ROW_BYTES = 4096  # eight warps' packs, so that most warps meet no border
+_SMALL_BYTES = 2**20  # below this the slowest warp sets the time, and `runs` makes it wait for memory twice
 
 
 class _Axis(NamedTuple):
@@ -48,17 +52,58 @@ class _Axis(NamedTuple):
         return self.source == self.length == self.kept
 
 
+class _Job(NamedTuple):
+    """The axes are merged, from the last padded one outwards. Those after it have `group` elements."""
+
+    x: Spec
+    result: Spec
+    immediate_fill: bool
+    mode: str
+    axes: list[_Axis]
+    strides: list[int]
+    group: int
+    cropped: int  # the offset of the first element that is kept
+
+    @property
+    def row(self) -> int:
+        return self.axes[0].length * self.group
+
+    @property
+    def index_bits(self) -> int:
+        """An index plus a phase, or plus a tile, must leave the top bit clear."""
+        largest = max(self.x.size, self.result.size) + 2 * max(axis.kept for axis in self.axes)
+        return 32 if largest < 2**31 - 2**20 else 64
+
+
 def _plain(length: int) -> _Axis:
     return _Axis(length, length, 0, 0, length, 1)
 
 
-def program(dtype: DType, tuning: Tuning) -> Program:
+def _program(dtype: DType, mode: str, tuning: Tuning) -> Program:
     element = f"u{8 * dtype.itemsize}"
-    return family_program("pad", element, ("pad32", "pad64"), tuning, ELEMENT=element)
+    if tuning.variant == "list":
+        return family_program("pad.cu", element, ("pad32", "pad64"), tuning, ELEMENT=element)
+    name, fills = ("fill", "true") if mode == "constant" else ("border", "false")
+    return family_program(
+        "pad_rows.cu", f"{name} {element}", _ROW_ENTRIES, tuning, ELEMENT=element, FILLS=fills
+    )
 
 
-def programs(tuning: Tuning) -> Iterator[Program]:
-    return (program(dtype, tuning) for dtype in UNSIGNED)
+def programs_for(dtype: DType, mode: str, arch: str) -> Iterator[Program]:
+    """Each program that some shape may need."""
+    _require_mode(mode)
+    for tuning, variant in itertools.product(possible(arch, *_FAMILIES), ("list", "packs")):
+        yield _program(dtype, mode, tuning._replace(variant=variant))
+
+
+def programs(arch: str) -> Iterator[Program]:
+    for dtype, mode in itertools.product(UNSIGNED, ("constant", "edge")):
+        yield from programs_for(dtype, mode, arch)
+
+
+def _require_mode(mode: str) -> None:
+    if mode not in MODES:
+        raise ConversionError(f"pad: {mode!r} is not a mode. Use one of {', '.join(MODES)}.")
 
 
 def _crop(shape: Shape, index: int, before: int, after: int, interior: int, mode: str) -> _Axis:
@@ -104,17 +149,15 @@ def _axis_words(axis: _Axis, stride: int, mode: str, bits: int) -> list[int]:
     return [*dividers, axis.before, axis.kept, stride, -axis.before % cycle, mirror]
 
 
-def plan(x: Spec, fill: Spec, widths: Sequence[Sequence[int]], mode: str, tuning: Tuning) -> Plan:
+def plan(x: Spec, fill: Spec, widths: Sequence[Sequence[int]], mode: str, gpu: Gpu) -> Plan:
     """`widths` has (before, after, interior) for each axis."""
-    if mode not in MODES:
-        raise ConversionError(f"pad: {mode!r} is not a mode. Use one of {', '.join(MODES)}.")
+    _require_mode(mode)
     if fill.size != 1:
         raise ConversionError(f"pad: the value must be one element, and has shape {fill.dims}.")
     axes = [_crop(x.dims, index, low, high, gap, mode) for index, (low, high, gap) in enumerate(widths)]
     result = Spec(tuple(axis.length for axis in axes), x.dtype)
-    code = program(x.dtype, tuning)
     if result.size == 0:
-        return Plan(code, (x, fill), (result,), ())
+        return Plan(_program(x.dtype, mode, Tuning(unroll=1, variant="list")), (x, fill), (result,), ())
     if result.size > MAX_ELEMENTS:
         raise ConversionError(f"pad: a result of shape {result.dims} is too large.")
     if any(axis.kept == 0 for axis in axes):
@@ -125,24 +168,71 @@ def plan(x: Spec, fill: Spec, widths: Sequence[Sequence[int]], mode: str, tuning
             f"pad: an input of shape {x.dims} has more than {_MAX_AXES} axes after merging."
         )
 
-    # An index plus a phase, or plus a tile, must leave the top bit clear.
-    bits = 32 if max(x.size, result.size) + 2 * max(axis.kept for axis in axes) < 2**31 - 2**20 else 64
     strides = [group * math.prod(axis.source for axis in axes[:index]) for index in range(len(axes))]
-    last = axes[0]
-    copied = last.kept if last.step == 1 else 0
-    words = [
-        result.size,
-        MODES[mode],
-        len(axes) - 1,
-        *divider(last.length * group, bits),
-        *divider(group, bits),
-    ]
-    words += [last.before * group, (last.before + copied) * group]
-    for axis, stride in zip(axes, strides, strict=True):
-        words += _axis_words(axis, stride, mode, bits)
-    words += [0] * (_AXIS_WORDS * (_MAX_AXES - len(axes)))
     cropped = sum(axis.skipped * stride for axis, stride in zip(axes, strides, strict=True))
+    job = _Job(x, result, fill.shape is None, mode, axes, strides, group, cropped)
+    tuning = choose(gpu, _family(job), result.nbytes, _variants(job))
+    if tuning.variant == "list":
+        entry, constants = f"pad{job.index_bits}", _list_constants(job)
+    else:
+        entry, constants = f"pad_{tuning.variant}", _row_constants(job)
+    blocks = ceil_div(
+        result.size, tuning.block * tuning.unroll * _elements_per_unroll(tuning.variant, x.dtype)
+    )
+    launches = linear_launch(entry, blocks, tuning.block, constants)
+    return Plan(_program(x.dtype, mode, tuning), (x, fill), (result,), launches)
+
+
+def _elements_per_unroll(variant: str, dtype: DType) -> int:
+    return min(VECTOR_BYTES // dtype.itemsize, {"elements": 4, "packs": 8}.get(variant, VECTOR_BYTES))
+
+
+def _family(job: _Job) -> str:
+    if job.row * job.x.dtype.itemsize >= _LONG_ROW_BYTES:
+        return "pad_long_rows"
+    return "pad_narrow" if job.x.dtype.itemsize < 4 else "pad"
+
+
+def _variants(job: _Job) -> list[str]:
+    """The kernels that can do the job, the default first."""
+    if job.index_bits > 32 or not all(_is_usual(axis, job.mode) for axis in job.axes):
+        return ["list"]
+    is_long = _family(job) == "pad_long_rows" and job.result.nbytes >= _SMALL_BYTES
+    by_packs = ("runs", "packs") if is_long else ("packs", "runs")
+    fitting = [variant for variant in by_packs if job.row >= _elements_per_unroll(variant, job.x.dtype)]
+    return [*fitting, "elements", "list"]
+
+
+def _is_usual(axis: _Axis, mode: str) -> bool:
+    widest = max(axis.before, axis.length - axis.before - axis.kept)
+    reflects_once = mode in ("constant", "edge") or widest <= axis.kept - (mode == "reflect")
+    return axis.step == 1 and axis.kept > 0 and reflects_once
+
+
+def _list_constants(job: _Job) -> bytes:
+    bits, last = job.index_bits, job.axes[0]
+    words = [job.result.size, MODES[job.mode], len(job.axes) - 1, *divider(job.row, bits)]
+    copied = last.kept if last.step == 1 else 0
+    words += [*divider(job.group, bits), last.before * job.group, (last.before + copied) * job.group]
+    for axis, stride in zip(job.axes, job.strides, strict=True):
+        words += _axis_words(axis, stride, job.mode, bits)
+    words += [0] * (_AXIS_WORDS * (_MAX_AXES - len(job.axes)))
     layout = f"3Q{len(words)}{'I' if bits == 32 else 'Q'}0Q"
-    constants = struct.pack(layout, fill.shape is None, x.size, cropped, *words)
-    blocks = ceil_div(result.nbytes, tuning.block * tuning.unroll * VECTOR_BYTES)
-    return Plan(code, (x, fill), (result,), linear_launch(f"pad{bits}", blocks, tuning.block, constants))
+    return struct.pack(layout, job.immediate_fill, job.x.size, job.cropped, *words)
+
+
+def _row_constants(job: _Job) -> bytes:
+    axes, last = job.axes, job.axes[0]
+    batch_stride = 0
+    if len(axes) > 1 and axes[-1].untouched:
+        axes, batch_stride = axes[:-1], job.strides[-1]
+    slope = {"wrap": 1, "reflect": -1, "symmetric": -1}.get(job.mode, 0)
+    words = [job.immediate_fill, job.result.size, job.result.size // job.row - 1, job.x.size, job.cropped]
+    words += [len(axes) - 1, batch_stride, slope, last.before * job.group, last.kept * job.group]
+    words += [*divider(job.row, 32), *divider(job.group, 32)]
+    for axis, stride in zip(axes, job.strides, strict=False):
+        n = axis.kept
+        ends = {"wrap": (n, -n), "reflect": (0, 2 * n - 2), "symmetric": (-1, 2 * n - 1)}
+        words += [*divider(axis.length, 32), axis.before, n, stride, *ends.get(job.mode, (0, n - 1))]
+    words += [0] * (8 * (_MAX_AXES - len(axes)))
+    return struct.pack(f"{len(words)}I", *(word % 2**32 for word in words))

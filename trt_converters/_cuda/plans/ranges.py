@@ -7,12 +7,10 @@ from ..._dtypes import NUMBERS, DType
 from ..._errors import ConversionError
 from ..program import (
     MAX_ELEMENTS,
-    VECTOR_BYTES,
     Plan,
     Program,
     Shape,
     Spec,
-    Tuning,
     c_type,
     ceil_div,
     divider,
@@ -21,22 +19,22 @@ from ..program import (
     require_dtype,
     stored,
 )
+from ..tuning import VECTOR_BYTES, Gpu, choose
 
 OPS = ("linspace", "arange")
-_PACKS_PER_UNROLL = 4
 
 
-def program(dtype: DType, carried: bool, tuning: Tuning) -> Program:
+def program(dtype: DType, carried: bool) -> Program:
     element = c_type(dtype, carried)
-    return family_program("linspace", element, OPS, tuning, ELEMENT=element)
+    return family_program("linspace.cu", element, OPS, None, ELEMENT=element)
 
 
-def programs(tuning: Tuning) -> Iterator[Program]:
-    return (program(dtype, carried, tuning) for dtype in NUMBERS for carried in (False, True))
+def programs(arch: str) -> Iterator[Program]:
+    return (program(dtype, carried) for dtype in NUMBERS for carried in (False, True))
 
 
 def plan(
-    op: str, dtype: DType, shapes: Sequence[Shape | None], num: int, tuning: Tuning, carried: bool = False
+    op: str, dtype: DType, shapes: Sequence[Shape | None], num: int, gpu: Gpu, carried: bool = False
 ) -> Plan:
     """`shapes` are those of start, and of linspace's stop or arange's step."""
     require_dtype(op, dtype, NUMBERS)
@@ -48,7 +46,9 @@ def plan(
             raise ConversionError(f"{op}: a bound must be one element, and has shape {each.dims}.")
     result = Spec((num,), stored(dtype, carried))
     gaps = max(num - 1, 1)
-    constants = struct.pack("6Qd", *(shape is None for shape in shapes), num, *divider(gaps), 1 / gaps)
-    blocks = ceil_div(result.nbytes, tuning.block * tuning.unroll * _PACKS_PER_UNROLL * VECTOR_BYTES)
+    tuning = choose(gpu, "linspace", result.nbytes)
+    immediate = [shape is None for shape in shapes]
+    constants = struct.pack("6QdQ", *immediate, num, *divider(gaps), 1 / gaps, tuning.unroll)
+    blocks = ceil_div(result.nbytes, tuning.block * tuning.unroll * VECTOR_BYTES)
     launches = linear_launch(op, blocks, tuning.block, constants)
-    return Plan(program(dtype, carried, tuning), inputs, (result,), launches)
+    return Plan(program(dtype, carried), inputs, (result,), launches)

@@ -1,0 +1,110 @@
+// out[..., indices[i], ...] = REDUCTION(that, updates[i]), on atomics. An index out of range is dropped.
+//
+// Elements of 4 or 8 bytes are combined in the output, which starts as a copy of x. Narrower ones are
+// combined in 32 bits in the workspace, between `widen` and `narrow`, so a float16 sum rounds to float16 once.
+#include "functors.cuh"
+#include "memory.cuh"
+
+#ifndef ELEMENT
+#define ELEMENT f32
+#define REDUCTION Add
+#endif
+
+using T = ELEMENT;
+using Total = If<(sizeof(T) >= 4) || is_float<Value<T>>, Value<T>, i32>;
+
+enum Slot { X, INDICES, UPDATES, OUT, WORKSPACE, SLOTS };
+
+// The updates' axes, merged and innermost first. On the scattered one, `place` is 0.
+struct Axis { Divider<u64> length; u64 place, index, update; };
+
+struct Parameters {
+  u64 size, count;  // of x, and of the updates
+  u64 per_thread, wide_indices, immediate_update;
+  u64 length, stride, wrap;  // of the scattered axis; `wrap` is added to a negative index
+  u64 rank;
+  Axis axes[8];
+};
+
+template <class Work> DEVICE void for_each(u64 count, u64 per_thread, Work work) {
+  u64 i = u64(blockIdx.x) * (blockDim.x * u32(per_thread)) + threadIdx.x;
+#pragma unroll 1
+  for (u32 left = u32(per_thread); left && i < count; --left, i += blockDim.x) work(i);
+}
+
+// Calls work(i, place, update) for this thread's updates that land in x.
+template <class Work> DEVICE void for_each_update(const Slots<SLOTS>& slots, const Parameters& p, Work work) {
+  for_each(p.count, p.per_thread, [&](u64 i) {
+    u64 rest = i, place = 0, index_at = 0, update_at = 0;
+#pragma unroll 1
+    for (u32 a = 0; a < u32(p.rank); ++a) {
+      const Axis& axis = p.axes[a];
+      const u64 k = axis.length.split(rest);
+      place += k * axis.place, index_at += k * axis.index, update_at += k * axis.update;
+    }
+    const T update = read_scalar<T>(slots.at[UPDATES] + update_at * sizeof(T), p.immediate_update);
+    const i64 index = p.wide_indices ? reinterpret_cast<const i64*>(slots.at[INDICES])[index_at]
+                                     : reinterpret_cast<const i32*>(slots.at[INDICES])[index_at];
+    const u64 position = u64(index) + (index < 0 ? p.wrap : 0);
+    if (position < p.length) work(i, place + position * p.stride, update);
+  });
+}
+
+#ifdef REDUCTION
+
+// An update that changes nothing writes nothing, so a maximum soon stops contending.
+template <class Functor, class N> DEVICE void combine_by_swapping(N* total, N update) {
+  Bits<N>* address = reinterpret_cast<Bits<N>*>(total);
+  for (Bits<N> seen = *static_cast<volatile Bits<N>*>(address);;) {
+    const Bits<N> before = seen, after = bit_cast<Bits<N>>(Functor()(bit_cast<N>(before), update));
+    if (after == before || (seen = atomicCAS(address, before, after)) == before) return;
+  }
+}
+
+template <class Functor, class N> DEVICE void combine(N* total, N update) {
+  if constexpr (is_same<Functor, Add> && is_same<N, f32>) {
+    // The float32 atomic flushes subnormals. Beside an update this large none can show, or arise.
+    if (fabsf(update) >= 0x1p-100f) atomicAdd(total, update);
+    else combine_by_swapping<Add>(total, update);
+  } else if constexpr (is_same<Functor, Add>) {
+    atomicAdd(reinterpret_cast<Wrapping<N>*>(total), Wrapping<N>(update));
+  } else if constexpr (is_same<Functor, Maximum> && !is_float<N>) {
+    atomicMax(total, update);
+  } else if constexpr (is_same<Functor, Minimum> && !is_float<N>) {
+    atomicMin(total, update);
+  } else {
+    combine_by_swapping<Functor>(total, update);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(1024) scatter(const Slots<SLOTS> slots, const __grid_constant__ Parameters p) {
+  Total* totals = reinterpret_cast<Total*>(slots.at[sizeof(T) < 4 ? WORKSPACE : OUT]);
+  for_each_update(slots, p, [=](u64, u64 place, T update) { combine<REDUCTION>(totals + place, Total(decode(update))); });
+}
+
+extern "C" __global__ void __launch_bounds__(1024) widen(const Slots<SLOTS> slots, const __grid_constant__ Parameters p) {
+  const T* x = reinterpret_cast<const T*>(slots.at[X]);
+  for_each(p.size, p.per_thread, [&](u64 i) { reinterpret_cast<Total*>(slots.at[WORKSPACE])[i] = decode(x[i]); });
+}
+
+extern "C" __global__ void __launch_bounds__(1024) narrow(const Slots<SLOTS> slots, const __grid_constant__ Parameters p) {
+  const Total* totals = reinterpret_cast<const Total*>(slots.at[WORKSPACE]);
+  for_each(p.size, p.per_thread, [&](u64 i) { reinterpret_cast<T*>(slots.at[OUT])[i] = encode<T>(Value<T>(totals[i])); });
+}
+
+#else  // Without a reduction the last update wins. The workspace starts as zeros, and learns which that is.
+
+extern "C" __global__ void __launch_bounds__(1024) claim(const Slots<SLOTS> slots, const __grid_constant__ Parameters p) {
+  u64* claims = reinterpret_cast<u64*>(slots.at[WORKSPACE]);
+  for_each_update(slots, p, [=](u64 i, u64 place, T) { atomicMax(claims + place, i); });
+}
+
+extern "C" __global__ void __launch_bounds__(1024) assign(const Slots<SLOTS> slots, const __grid_constant__ Parameters p) {
+  const u64* claims = reinterpret_cast<const u64*>(slots.at[WORKSPACE]);
+  T* out = reinterpret_cast<T*>(slots.at[OUT]);
+  for_each_update(slots, p, [=](u64 i, u64 place, T update) {
+    if (claims[place] == i) out[place] = update;
+  });
+}
+
+#endif

@@ -1,0 +1,162 @@
+"""The first direct call of each kind: checking its arrays, planning it, and loading its kernel."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from .._dtypes import DType
+from .._errors import ConversionError, DTypeError
+from . import arrays, device, launcher, streams
+from .arrays import READERS, Key, Library, Place
+from .emulator import Cpu
+from .program import Plan, Shape, Spec
+from .scalars import encoder
+from .tuning import Gpu, Settings
+
+_MAX_PLANS = 4096
+
+
+class Request(NamedTuple):
+    """A shape is None for a number, and a dtype is None for a Python number."""
+
+    op: str
+    shapes: list[Shape | None]
+    dtypes: list[DType | None]
+    gpu: Gpu
+
+
+# Called as planner(request, *settings).
+Planner: TypeAlias = Callable[..., Plan]
+
+
+@dataclass(slots=True)
+class Prepared:
+    plan: Plan
+    run: launcher.Run
+    place: Place
+    home: Library  # allocates the results, and has the default stream
+    home_index: int  # of the argument that chose it, or -1
+    numbers: list[tuple[int, Callable[[Any], int]]]
+    alignments: list[tuple[int, int]]
+    apart: list[tuple[int, int, int, int, bool]]  # two slots, the gaps that overlap, and whether 0 may
+    wants_handle: bool
+    guests: list[tuple[int, Library]]  # the arguments that may have streams of their own
+    is_plain: bool  # no guest, no result to allocate, and a slot for each argument
+
+
+def label_of(index: int, operands: Sequence[Any], out: Sequence[Any]) -> str:
+    if index < len(operands):
+        return f"operand {index + 1}"
+    index -= len(operands)
+    return "like" if index == len(out) else "out" if len(out) == 1 else f"out[{index}]"
+
+
+def look_up(
+    op: str,
+    planner: Planner,
+    settings: tuple[Hashable, ...],
+    operands: Sequence[Any],
+    out: Sequence[Any],
+    arguments: Sequence[Any],
+    stream: Any,
+) -> tuple[Prepared, list[int]]:
+    """Check the arguments, and return the prepared call and their slots."""
+    described = []
+    for index, argument in enumerate(arguments):
+        is_output = len(operands) <= index < len(operands) + len(out)
+        try:
+            described.append(
+                (None, None, None) if is_output and argument is None else arrays.describe(argument)
+            )
+            if is_output and described[-1][0] is not None and not _library(argument).is_writable(argument):
+                raise ConversionError("it is read-only")
+        except ConversionError as error:
+            reason = str(error).rstrip(".")
+            raise type(error)(f"{op}: cannot use {label_of(index, operands, out)}: {reason}.") from None
+    libraries = {k: _library(x) for k, x in enumerate(arguments) if described[k][0] is not None}
+    place = _place(op, [each[2] for each in described]) if libraries else arrays.default_home()[1]
+
+    key: Key = [op, planner, settings, type(stream)]
+    slots = [READERS[type(argument)](argument, key) for argument in arguments]
+    lookup = tuple(key) if libraries else (*key, place)  # without an array, the place must be asked for anew
+    if lookup not in Settings.calls:
+        if len(Settings.calls) >= _MAX_PLANS:
+            Settings.calls.clear()
+        gpu, count = place if isinstance(place, Cpu) else device.get(place), len(operands)
+        shapes, dtypes, _ = (list(column) for column in zip(*described, strict=True))
+        plan = planner(Request(op, shapes[:count], dtypes[:count], gpu), *settings)
+        for index, spec in enumerate(plan.inputs):
+            if shapes[index] is not None and dtypes[index] != spec.dtype:
+                raise DTypeError(
+                    f"{op}: operand {index + 1} is {dtypes[index]}, and must be {spec.dtype.name}."
+                )
+        _check_outputs(op, plan, out, described[count:])
+        Settings.calls[lookup] = prepared = _prepare(op, plan, place, libraries, len(arguments), stream)
+        return prepared, slots
+    return Settings.calls[lookup], slots
+
+
+def _library(array: object) -> Library:
+    library = arrays.library_of(array)
+    assert library is not None
+    return library
+
+
+def _place(op: str, places: Sequence[Place]) -> Place:
+    found = list(dict.fromkeys(place for place in places if place is not None))
+    if len(found) > 1:
+        names = " and ".join("the CPU" if isinstance(place, Cpu) else f"GPU {place}" for place in found)
+        raise ConversionError(f"{op}: the arrays are on different devices, {names}. Move them to one.")
+    return found[0] if found else device.get().ordinal
+
+
+def _check_outputs(op: str, plan: Plan, out: Sequence[Any], given: Sequence[tuple[Any, ...]]) -> None:
+    for index, (spec, array) in enumerate(zip(plan.outputs, out, strict=True)):
+        (shape, dtype, _), label = given[index], label_of(index, (), out)
+        if array is None:
+            continue
+        if spec is None:
+            raise ConversionError(f"{op}: {label} must be None, since there is no such result.")
+        if shape != spec.shape:
+            came = f"is a {type(array).__name__}" if shape is None else f"has shape {shape}"
+            raise ConversionError(f"{op}: {label} {came}, and the result has shape {spec.shape}.")
+        if dtype != spec.dtype:
+            raise DTypeError(f"{op}: {label} is {dtype.name}, and the result is {spec.dtype.name}.")
+
+
+def _prepare(
+    op: str, plan: Plan, place: Place, libraries: dict[int, Library], argument_count: int, stream: Any
+) -> Prepared:
+    """`libraries` has the library of each argument that is an array."""
+    home_index, home = next(iter(libraries.items()), None) or (-1, arrays.default_home()[0])
+    wants_handle, guests = True, []
+    if isinstance(place, Cpu):
+        run = place.prepare(plan)
+    else:
+        in_pycuda = home is arrays.PYCUDA if stream is None else streams.is_pycuda_stream(stream)
+        wants_handle = not (in_pycuda and launcher.suits_pycuda(plan))
+        run = launcher.prepare(device.get(place), plan, in_pycuda=not wants_handle, own_workspace=True)
+        # A caller who names a stream answers for the libraries' current ones, but not for an interface's.
+        guests = [
+            (index, library)
+            for index, library in libraries.items()
+            if library is arrays.ANY_INTERFACE or (stream is None and library is not home)
+        ]
+
+    specs: list[Spec | None] = [*plan.inputs, *plan.outputs]
+    held = [(index, spec) for index, spec in enumerate(specs) if spec and spec.size and index in libraries]
+    numbers = [(index, encoder(op, x.dtype)) for index, x in enumerate(plan.inputs) if x.shape is None]
+    alignments = [(index, spec.dtype.itemsize) for index, spec in held if spec.dtype.itemsize > 1]
+    apart = [
+        (a, b, -x.nbytes, y.nbytes, b in plan.in_place and (x.size, x.nbytes) == (y.size, y.nbytes))
+        for a, x in held
+        for b, y in held
+        if a >= len(plan.inputs) and b < a
+    ]
+    allocates = any(
+        spec and index not in libraries for index, spec in enumerate(plan.outputs, len(plan.inputs))
+    )
+    is_plain = not guests and not allocates and argument_count == len(specs)
+    return Prepared(
+        plan, run, place, home, home_index, numbers, alignments, apart, wants_handle, guests, is_plain
+    )
