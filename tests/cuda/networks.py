@@ -75,7 +75,11 @@ def _quantize(scheme, per_row, dtype, shape=(2, 3, 50)):
 
 
 def _scatter(reduction, dtype):
-    feeds = {"x": random_bits(dtype, (3, 4)), "i": np.array([-1, 3, 9, 0]), "u": random_bits(dtype, (3, 4), 1)}
+    feeds = {
+        "x": random_bits(dtype, (3, 4)),
+        "i": np.array([-1, 3, 9, 0]),
+        "u": random_bits(dtype, (3, 4), 1),
+    }
     return Case(lambda op, x, i, u: op("scatter", x, i, u, 1, reduction), feeds)
 
 

@@ -18,7 +18,9 @@ X = ordinary(FLOAT32, (6, 8))
 LONG = ordinary(FLOAT32, 100_000)
 
 
-@pytest.mark.parametrize("op", ["clip", "cast", "where", "pad", "linspace", "arange", "dynamic_quantize", "scatter"])
+@pytest.mark.parametrize(
+    "op", ["clip", "cast", "where", "pad", "linspace", "arange", "dynamic_quantize", "scatter"]
+)
 def test_takes_the_arguments_of_the_reference(op):
     ours, theirs = (
         [(p.name, p.kind, p.default) for p in inspect.signature(getattr(module, op)).parameters.values()]
@@ -201,7 +203,9 @@ def test_any_object_with_the_array_interface(gpu):
 
 
 def exported(array, **changes):
-    return SimpleNamespace(__cuda_array_interface__={**array.__cuda_array_interface__, "version": 3, **changes})
+    return SimpleNamespace(
+        __cuda_array_interface__={**array.__cuda_array_interface__, "version": 3, **changes}
+    )
 
 
 def test_the_interface_may_be_read_only_masked_or_invalid(gpu):

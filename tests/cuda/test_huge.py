@@ -12,7 +12,7 @@ from trt_converters._cuda.plans import quantize
 from trt_converters._dtypes import FLOAT16, FLOAT32, INT64, UINT8, limits_of
 
 ROWS, COLUMNS = 2**22 + 5, 1040
-LAST = 7  # rows, all within the last three blocks
+LAST = 7  # rows, all within the last eight blocks
 NO_RESERVE = 0x4000
 
 
@@ -33,7 +33,7 @@ def ending_in_data(shape, dtype):
 
 @pytest.fixture(autouse=True)
 def last_blocks(cpu):
-    with on_cpu(blocks=(-3, None)):
+    with on_cpu(blocks=(-8, None)):
         yield
 
 

@@ -103,6 +103,7 @@ def imitate_cupy(gpu, streams):
         return wrap(gpu.place(np.zeros(shape, dtype)))
 
     array_type = type("ndarray", (), {"__module__": "cupy"})
+
     class Stream:
         from_external = staticmethod(lambda stream: streams.use(stream.__cuda_stream__()[1]))
 

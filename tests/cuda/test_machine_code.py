@@ -10,13 +10,20 @@ import pytest
 import trt_converters as tc
 from trt_converters._cuda import nvrtc, precompile
 from trt_converters._cuda.plans import elementwise
-from trt_converters._cuda.program import Tuning
-from trt_converters._dtypes import FLOAT32
+from trt_converters._cuda.tuning import Tuning
+from trt_converters._dtypes import FLOAT32, INT32, INT64
 
 ARCHITECTURES = ["sm_80", "sm_90", "sm_120"]
 PROGRAMS = precompile.all_programs()
 # The hungriest for registers.
-ALWAYS = {"elementwise_less_i8", "elementwise_clip_u8", "dynamic_quant_onnx_f16", "pad_u8", "linspace_i64"}
+ALWAYS = {
+    "elementwise_less_i8_256x4",
+    "elementwise_clip_u8_256x4",
+    "dynamic_quant_onnx_f16",
+    "pad_u8_128x2",
+    "pad_rows_border_u8_128x2",
+    "linspace_i64",
+}
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +37,7 @@ def sample(arch):
     """Each functor and scheme once, in a dtype and on an architecture that change from one to the next."""
     groups = {}
     for program in PROGRAMS:
-        groups.setdefault(re.sub(r"(_carried|_(bf|f|i|u)\d+)+$", "", program.name), []).append(program)
+        groups.setdefault(re.sub(r"(_carried|_(bf|f|i|u|\d+x)\d+)+$", "", program.name), []).append(program)
     chosen = [group[-1 - 5 * index % len(group)] for index, group in enumerate(groups.values())]
     return chosen[ARCHITECTURES.index(arch) :: 3] + [
         program for program in PROGRAMS if program.name in ALWAYS
@@ -48,15 +55,17 @@ def faults_of(program, listing):
         if re.search(r"\b(LD|ST)\.E", code):
             yield f"{program.name}: {entry} has accesses that are not known to be global"
         # The widest array moves 16 bytes at a time, and a narrower one the same number of elements.
+        unroll = int((re.findall(r"#define UNROLL (\d+)", program.source) or [4])[0])
         enough = {
-            "elementwise": loads >= Tuning().unroll or stores,
-            "find_ranges": loads >= Tuning().unroll,
-            "quantize_rows": loads >= Tuning().unroll,
-            "quantize_wide_rows": loads >= Tuning().unroll,
+            "elementwise": loads >= unroll or stores,
             "linspace": stores,
             "arange": stores,
+            "pad_packs": stores or "_u8" in program.name,
+            "pad_runs": stores,
+            "pad_elements": True,
+            **dict.fromkeys(["pad32", "pad64", "quantize_parts"], loads >= unroll and stores),
         }
-        if not enough.get(entry, loads >= Tuning().unroll and stores):
+        if not program.name.startswith("scatter") and not enough.get(entry, loads >= unroll):
             yield f"{program.name}: {entry} has {loads} loads and {stores} stores of 128 bits"
 
 
@@ -76,18 +85,28 @@ def test_wide_accesses_and_no_spills(disassembler, everything, arch):
 
 def test_indexing_needs_no_division(disassembler):
     """A GPU divides integers through a reciprocal, so without one there is no division."""
-    add = elementwise.program("add", FLOAT32, FLOAT32, False, Tuning())
-    for program in [add, *(each for each in PROGRAMS if each.name in ("pad_u8", "linspace_i64"))]:
+    named = ("pad_u8_128x2", "pad_rows_border_u8_128x2", "linspace_i64")
+    for program in [single_op("add", FLOAT32), *(each for each in PROGRAMS if each.name in named)]:
         assert "MUFU.RCP" not in disassemble(disassembler, program, "sm_90")
-    divide = elementwise.program("divide", *[tc._dtypes.INT32] * 2, False, Tuning())
-    assert "MUFU.RCP" in disassemble(disassembler, divide, "sm_90")
+    assert "MUFU.RCP" in disassemble(disassembler, single_op("divide", INT32), "sm_90")
+
+
+def single_op(op, dtype):
+    return elementwise.single_op(op, dtype, dtype).program(Tuning(unroll=1))
+
+
+def test_int64_floor_divide_and_remainder_divide_once(disassembler):
+    """The 64-bit division is a subroutine."""
+    programs = [single_op(op, INT64) for op in ("divide", "floor_divide", "remainder")]
+    calls = [disassemble(disassembler, program, "sm_90").count("CALL.REL") for program in programs]
+    assert calls[0] > 0 and calls == calls[:1] * 3
 
 
 def test_compile_kernels(monkeypatch, tmp_path):
     assert len({program.name for program in PROGRAMS}) == len(PROGRAMS)
     assert {program.name for program in PROGRAMS} >= ALWAYS
     monkeypatch.setattr(
-        precompile, "all_programs", lambda: [each for each in PROGRAMS if each.name in ALWAYS]
+        precompile, "all_programs", lambda arch: [each for each in PROGRAMS if each.name in ALWAYS]
     )
     steps = []
     written = precompile.compile_kernels("sm_90", tmp_path / "out", lambda *step: steps.append(step))

@@ -249,7 +249,9 @@ def test_fields_of_version_1_load_and_run(gpu, name):
     inputs, stream = [np.asarray(x) for x in inputs], new_stream()
     expected = kind.reference(*inputs)
     with gpu.active():
-        layer = load([("description", np.frombuffer(STORED_FIELDS[name].encode(), UINT8), trt.PluginFieldType.UNKNOWN)])
+        layer = load(
+            [("description", np.frombuffer(STORED_FIELDS[name].encode(), UINT8), trt.PluginFieldType.UNKNOWN)]
+        )
         run = prepare_run(gpu, layer, inputs, expected, 2**15, stream)
         run.enqueue()
         for array, wanted in zip(run.outputs, expected, strict=True):

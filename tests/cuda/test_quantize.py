@@ -9,6 +9,7 @@ from trt_converters._cuda.arrays import on_cpu
 from trt_converters._cuda.emulator import Cpu
 from trt_converters._cuda.plans import quantize
 from trt_converters._cuda.program import Spec
+from trt_converters._cuda.tuning import observed, tuned
 from trt_converters._dtypes import FLOAT8, FLOAT16, FLOAT32, FLOAT64, LAYER_FLOATS
 
 

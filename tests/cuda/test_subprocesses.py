@@ -102,8 +102,11 @@ def test_real_pycuda_on_the_stand_in_driver(cpu):
         "test_plugin.py",
         "test_runner.py",
         "test_custom.py",
+        "test_scatter.py",
     ]
-    others = "test_direct or test_libraries or test_plugin or test_runner or test_custom"
+    others = (
+        "test_direct or test_libraries or test_plugin or test_runner or test_custom or captured or each_way"
+    )
     selection = f"not on_cpu and not real_engine and (test_paths and float32 or {others})"
     run_tests(files, selection, 45, STAND_IN, env=environment(prepared("pycuda")))
 

@@ -6,7 +6,7 @@ import functools
 import importlib
 import math
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -24,7 +24,7 @@ from .streams import stream_handle
 Place: TypeAlias = Any
 # The address, and (shape, the library's own dtype, place).
 View: TypeAlias = tuple[int, tuple[Shape, Any, Place]]
-Key: TypeAlias = list[Hashable]
+Key: TypeAlias = list[object]
 
 _cpu: contextvars.ContextVar[Cpu | None] = contextvars.ContextVar("cpu", default=None)
 
