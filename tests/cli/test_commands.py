@@ -161,7 +161,7 @@ def test_doctor_without_tensorrt():
 
 def test_compile_kernels(cli, monkeypatch):
     few = precompile.all_programs()[:1]
-    monkeypatch.setattr(precompile, "all_programs", lambda: few)
+    monkeypatch.setattr(precompile, "all_programs", lambda arch: few)
     assert cli("compile-kernels", "--arch", "sm_90", "--out", "cubins").status == 0
     assert [path.read_bytes()[:4] for path in Path("cubins").glob("dynamic_quant*.cubin")] == [b"\x7fELF"]
     status, _, err = cli("compile-kernels", "--arch", "hopper")
