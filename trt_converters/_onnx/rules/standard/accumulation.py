@@ -10,6 +10,7 @@ from ...._dtypes import INT32
 from ...._graph.values import Operand, Result
 from ...expansion import Graph
 from ...nodes import Node
+from ...probe import lacks_dtype, refusal
 from ...registry import onnx_expansion
 from ...tensors import Tensor
 from ..common import constant_input, converter, is_refused
@@ -19,9 +20,15 @@ def _reduces(node: Node) -> str | None:
     return is_refused(node) if node.attributes.get("reduction", "none") != "none" else None
 
 
-@converter("ScatterElements", when=_reduces)
+def _has_no_layer(node: Node) -> str | None:
+    """Without a reduction, TensorRT still refuses more indices than places, as `x.scatter(0, i, 1)` has."""
+    return _reduces(node) or (None if lacks_dtype(node) else refusal(node))
+
+
+@converter("ScatterElements", when=_has_no_layer)
 def scatter_elements(network: Network, node: Node, x: Operand, indices: Operand, updates: Operand) -> Result:
-    return tc.scatter(network, x, indices, updates, node.attributes["axis"], node.attributes["reduction"])
+    reduction = node.attributes.get("reduction", "none")
+    return tc.scatter(network, x, indices, updates, node.attributes["axis"], reduction)
 
 
 @converter("ScatterND", when=_reduces)

@@ -1,0 +1,192 @@
+"""Kernels and build time of the larger lowerings, at a usual size and at ten times that. Needs no GPU.
+
+python -m benchmarks.lowerings [GLOB...] [--values]
+
+Each row is one ONNX node, rewritten and built. `--values` also runs the rewritten model in onnxruntime, and
+gives its largest distance from the original. The command fails if a row does not build or is too far off.
+"""
+
+import argparse
+import fnmatch
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+
+import trt_converters as tc
+from trt_converters._dtypes import Array
+from trt_converters._engine.build import fused_kernels
+from trt_converters._engine.kernel_kinds import kind_of
+from trt_converters._onnx.parse import parse
+
+from .real_models.measure import run_onnxruntime
+
+_COMPUTING = ("fused", "gemm", "convolution", "pooling", "attention")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A graph in ONNX's text form. An axis that it names is built for every length from 1 to the feed's."""
+
+    size: str
+    text: str
+    feeds: dict[str, Array]
+    constants: dict[str, Array] = field(default_factory=dict)
+    opset: int = 19
+    tolerance: float = 0
+
+    def model(self) -> onnx.ModelProto:
+        header = f'<ir_version: 10, opset_import: ["": {self.opset}, "com.microsoft": 1]>'
+        model = onnx.parser.parse_model(f"{header} g {self.text}")
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in self.constants.items()
+        )
+        return model
+
+    def ranges(self) -> dict[str, tuple[tuple[int, ...], ...]]:
+        found = {}
+        for value in self.model().graph.input:
+            least = tuple(dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim)
+            if least != (most := self.feeds[value.name].shape):
+                found[value.name] = least, most, most
+        return found
+
+
+JOBS: dict[str, Callable[[int], Job]] = {}
+
+
+def lowering(make: Callable[[int], Job]) -> Callable[[int], Job]:
+    """Register a function that makes a job at 1 or 10 times the usual size."""
+    JOBS[make.__name__] = make
+    return make
+
+
+def normal(*shape: int) -> Array:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def integers(top: int, *shape: int) -> Array:
+    return np.random.default_rng(shape).integers(0, top, shape)
+
+
+def _boxes(count: int) -> Array:
+    corners = np.random.default_rng(0).uniform(0, 600, (count, 2)).astype(np.float32)
+    return np.hstack([corners, corners + 20 + 30 * np.abs(normal(count, 2))])
+
+
+@lowering
+def nonzero(scale: int) -> Job:
+    text = "(bool[n, 640] x) => (int64[2, m] y) { y = NonZero(x) }"
+    return Job(f"{480 * scale:,} by 640", text, {"x": normal(480 * scale, 640) > 1})
+
+
+@lowering
+def compress(scale: int) -> Job:
+    text, n = "(float[n, 4] x, bool[n] c) => (float[m, 4] y) { y = Compress<axis = 0>(x, c) }", 8400 * scale
+    return Job(f"{n:,} rows", text, {"x": normal(n, 4), "c": normal(n) > 1})
+
+
+@lowering
+def unique(scale: int) -> Job:
+    text = "(int64[n] x) => (int64[m] y, int64[m] i, int64[n] j, int64[m] c) { y, i, j, c = Unique(x) }"
+    return Job(f"{20_000 * scale:,} values", text, {"x": integers(6000 * scale, 20_000 * scale)})
+
+
+@lowering
+def unique_rows(scale: int) -> Job:
+    text = "(int64[n, 3] x) => (int64[m, 3] y, int64[n] j) { y, i, j = Unique<axis = 0>(x) }"
+    return Job(f"{10_000 * scale:,} rows of 3", text, {"x": integers(30, 10_000 * scale, 3)})
+
+
+@lowering
+def top_k(scale: int) -> Job:
+    text = "(float[2, n] x) => (float[2, m] v, int64[2, m] i) { v, i = TopK(x, k) }"
+    k, n = 6000 * scale, 50_000 * scale
+    return Job(f"{k:,} of {n:,}, 2 rows", text, {"x": normal(2, n).round(2)}, {"k": np.array([k])})
+
+
+@lowering
+def sort(scale: int) -> Job:
+    text = "(float[n] x) => (float[n] v, int64[n] i) { k = Shape(x)  v, i = TopK<largest = 0>(x, k) }"
+    return Job(f"{32_000 * scale:,} values", text, {"x": normal(32_000 * scale)})
+
+
+@lowering
+def scatter_add(scale: int) -> Job:
+    text = """(float[m] x, int64[n] i, float[n] u) => (float[m] y) {
+        y = ScatterElements<reduction = "add">(x, i, u) }"""
+    m, n = 10_000 * scale, 100_000 * scale
+    feeds = {"x": normal(m), "i": integers(m, n), "u": normal(n)}
+    return Job(f"{n:,} updates", text, feeds, tolerance=1e-5)
+
+
+@lowering
+def scatter_max_rows(scale: int) -> Job:
+    text = """(float[40000, 16] x, int64[n, 1] i, float[n, 16] u) => (float[40000, 16] y) {
+        y = ScatterND<reduction = "max">(x, i, u) }"""
+    n = 30_000 * scale
+    return Job(
+        f"{n:,} rows of 16", text, {"x": normal(40000, 16), "i": integers(40000, n, 1), "u": normal(n, 16)}
+    )
+
+
+@lowering
+def non_max_suppression(scale: int) -> Job:
+    text = """(float[1, n, 4] boxes, float[1, 3, n] scores) => (int64[m, 3] y) {
+        y = NonMaxSuppression(boxes, scores, most, iou, least) }"""
+    n = 8400 * scale
+    limits = {"most": np.array([100]), "iou": np.float32(0.45), "least": np.float32(0.25)}
+    return Job(f"{n:,} boxes, 3 classes", text, {"boxes": _boxes(n)[None], "scores": normal(1, 3, n)}, limits)
+
+
+@lowering
+def roi_align(scale: int) -> Job:
+    text = """(float[1, 64, 40, 40] x, float[n, 4] boxes, int64[n] image) => (float[n, 64, 7, 7] y) {
+        y = RoiAlign<output_height = 7, output_width = 7, sampling_ratio = 2, spatial_scale = 0.0625>(
+            x, boxes, image) }"""
+    n = 300 * scale
+    feeds = {"x": normal(1, 64, 40, 40), "boxes": _boxes(n), "image": integers(1, n)}
+    return Job(f"{n:,} regions", text, feeds, tolerance=1e-4)
+
+
+def _distance(a: Array, b: Array) -> float:
+    return float(np.abs(a.astype(np.float64) - b).max(initial=0)) if a.shape == b.shape else np.inf
+
+
+def measure(job: Job, values: bool) -> Iterator[str]:
+    """The cells of a row. Raises if the values are wrong."""
+    model = job.model()
+    rewritten = tc.rewrite(model)
+    started = time.process_time()
+    kinds = [kind_of(kernel) for kernel in fused_kernels(parse(rewritten), job.ranges())]
+    seconds = time.process_time() - started
+    loops = sum(node.op_type == "Loop" for node in rewritten.graph.node)
+    yield from (job.size, str(sum(kind in _COMPUTING for kind in kinds)), str(loops), f"{seconds:.1f}")
+    if values:
+        gap = max(map(_distance, run_onnxruntime(rewritten, job.feeds), run_onnxruntime(model, job.feeds)))
+        if not gap <= job.tolerance:
+            raise SystemExit(f"At {job.size}, the values are {gap:g} away from onnxruntime's.")
+        yield f"{gap:.1g}"
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("globs", nargs="*", default=["*"], help=f"of: {', '.join(JOBS)}")
+    parser.add_argument("--values", action="store_true", help="compare with onnxruntime")
+    options = parser.parse_args(arguments)
+    names = [name for name in JOBS if any(fnmatch.fnmatch(name, glob) for glob in options.globs)]
+    if not names:
+        parser.error(f"no lowering matches {' '.join(options.globs)}")
+    header = ["lowering", "size", "kernels", "loops", "build, CPU s", *["gap"] * options.values]
+    print("|", " | ".join(header), "|\n|" + " --- |" * len(header))
+    for name in names:
+        for scale in (1, 10):
+            print("|", " | ".join([name, *measure(JOBS[name](scale), options.values)]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

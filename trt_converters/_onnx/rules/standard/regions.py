@@ -1,0 +1,28 @@
+"""RoiAlign, which standard TensorRT has as a plugin and TensorRT-RTX lacks."""
+
+from ...._backend import Network
+from ...._dtypes import FLOAT32, INT64, LAYER_FLOATS
+from ...._errors import ConversionError
+from ...._graph import regions
+from ...._graph.call import Call
+from ...._graph.values import Operand, Result, read, write
+from ...nodes import Node
+from ..common import converter, is_refused
+
+
+@converter("RoiAlign", when=is_refused)
+def roi_align(network: Network, node: Node, x: Operand, boxes: Operand, images: Operand) -> Result:
+    call, dtype, attributes = Call(network, "roi_align"), node.inputs[0].dtype, node.attributes
+    if dtype not in LAYER_FLOATS:
+        raise ConversionError(f"no layer computes in {dtype}")
+    if attributes["sampling_ratio"] > regions.MAX_SAMPLES:
+        raise ConversionError(f"its sampling_ratio is above {regions.MAX_SAMPLES:,}")
+    pooling = regions.Pooling(
+        bins=(attributes["output_height"], attributes["output_width"]),
+        samples=max(attributes["sampling_ratio"], 0),
+        scale=attributes["spatial_scale"],
+        half_pixel=attributes.get("coordinate_transformation_mode") == "half_pixel",
+        averages=attributes["mode"] == "avg",
+    )
+    features, corners = (read(call, operand, dtype).to(FLOAT32) for operand in (x, boxes))
+    return write(regions.roi_align(features, corners, read(call, images, INT64), pooling).to(dtype), dtype)
