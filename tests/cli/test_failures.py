@@ -92,13 +92,13 @@ def test_the_worker_starts_again_after_a_crash_or_a_stall():
 
 def test_a_length_that_depends_on_data_is_kept_or_bridged():
     model = make("(float[9] x) => (float[?] y)", "a = Relu(x) b = Pick(a) c = Neg(b) d = Abs(c) y = Exp(d)")
-    tensors = {name: Inner(onnx.TensorProto.FLOAT, (-1,), [], True, True) for name in "bcdy"}
-    cutter = Cutter(model, [], {"a": Inner(onnx.TensorProto.FLOAT, (9,), [], False, True), **tensors})
+    tensors = {name: Inner(onnx.TensorProto.FLOAT, (-1,), [], (0,), True) for name in "bcdy"}
+    cutter = Cutter(model, [], {"a": Inner(onnx.TensorProto.FLOAT, (9,), [], (), True), **tensors})
     assert cutter.piece({4}, loosely=False).nodes == [1, 2, 3, 4]
     graph = cutter.piece({1, 4}, loosely=True).model.graph
-    steps = [(node.op_type, *node.input) for node in graph.node]
-    assert steps == [("Pick", "a"), ("Identity", "b"), ("Exp", "d")]
-    assert [value.name for value in (*graph.input, *graph.output)] == ["a", "y"]
+    ops = [node.op_type for node in graph.node if node.op_type != "Constant"]
+    assert ops == ["Pick", "Shape", "Gather", "Concat", "Expand", "Exp"]
+    assert sorted(value.name for value in (*graph.input, *graph.output)) == ["a", "d/slice", "y"]
 
 
 def test_unmended_nodes_are_loud_and_strict_fails(cli):

@@ -11,7 +11,6 @@ from .._engine.options import BuildOptions
 from .._engine.profiles import Bounds
 from .._errors import BuildError, ModelError
 from .._onnx.check import check
-from .._onnx.origins import Origin
 from .._onnx.report import Finding
 from .failures import Diagnosis, diagnose, trtexec_shapes
 from .findings import describe_findings
@@ -28,21 +27,15 @@ class _Build:
     is_guessed: bool = False
     diagnosis: Diagnosis | None = None
 
-    def findings(self) -> list[Finding]:
-        if self.diagnosis is None:
-            return []
-        reason = " ".join(str(self.diagnosis.failure).split())
-        nodes = self.diagnosis.nodes or [Origin("", "")]
-        return [Finding(node, op_type, reason, fixed=False) for node, op_type in nodes]
-
 
 @stops_at_once
 def run(arguments: Namespace) -> int:
     options = build_options(arguments)
     with Job(arguments) as job:
         findings, build = _examine(job, options)
-    at_fault = {finding.node for finding in build.findings()}
-    findings = [finding for finding in findings if finding.node not in at_fault] + build.findings()
+    if build.diagnosis:
+        faults = build.diagnosis.findings()
+        findings = [x for x in findings if x.node not in {fault.node for fault in faults}] + faults
     unfixed = sum(not finding.fixed for finding in findings)
     if arguments.json:
         print_json(
@@ -110,10 +103,10 @@ def _conclude(arguments: Namespace, findings: list[Finding], build: _Build) -> l
     guessed = f" at guessed lengths ({_describe_guess(build.profiles[0])})" if build.is_guessed else ""
     if build.diagnosis is None:
         return [*lines, f"An engine builds{guessed}."]
-    lines.append(f"No engine builds{guessed}.")
+    lines += [f"No engine builds{guessed}.", "", str(build.diagnosis)]
     if build.is_guessed and may_be_due_to_lengths(build.diagnosis.failure):
-        lines.append("Those lengths may be the cause. Give real ones with --dim or --shape.")
-    return lines + build.diagnosis.advice()
+        lines.append("The guessed lengths may be the cause. Give real ones with --dim or --shape.")
+    return lines
 
 
 def _describe_guess(bounds: Bounds) -> str:
@@ -131,5 +124,6 @@ def _as_json(build: _Build) -> dict[str, object] | None:
         "shapes": trtexec_shapes(build.profiles),
         "guessed": build.is_guessed,
         "error": diagnosis and str(diagnosis.failure),
+        "nodes": [x._asdict() for x in diagnosis.reduced.origins] if diagnosis and diagnosis.reduced else [],
         "saved": diagnosis and diagnosis.saved and str(diagnosis.saved),
     }

@@ -2,8 +2,8 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tqdm import tqdm
@@ -11,50 +11,55 @@ from tqdm import tqdm
 from .._engine.isolated import IsolatedBuilder
 from .._engine.profiles import Bounds
 from .._engine.reduction import Reduced, reduce_failure
-from .._engine.worker import BuilderStall
+from .._engine.worker import BuilderCrash, BuilderStall
 from .._errors import BuildError
 from .._onnx.files import write_model
 from .._onnx.origins import Origin
+from .._onnx.report import Finding
 from .job import Job
 from .output import count
 
-_MOST_NODES = 12
+_MOST_NODES, _MOST_OPS = 20, 8
 
 
 @dataclass
 class Diagnosis:
     failure: BuildError
-    nodes: list[Origin] = field(default_factory=list)
-    is_finished: bool = True
+    reduced: Reduced | None = None
     saved: Path | None = None
-    shapes: str = ""  # the options that build the saved model
+
+    def findings(self) -> list[Finding]:
+        """The nodes that only feed the failing ones are left out, and so are all if none was singled out."""
+        reduced = self.reduced
+        nodes = reduced.last if reduced and len(reduced.origins) <= _MOST_NODES else []
+        verb = {BuilderCrash: "crashes", BuilderStall: "stalls"}.get(type(self.failure), "fails")
+        return [
+            Finding(*node, f"the builder {verb} on it", fixed=False) for node in nodes or [Origin("", "")]
+        ]
 
     def __str__(self) -> str:
-        lines = [str(self.failure)]
-        if self.nodes:
-            these = "this node" if len(self.nodes) == 1 else f"these {len(self.nodes):,} nodes"
-            lines += [f"It fails in the same way on {these} alone:", *self._list_nodes()]
-        return "\n".join([*lines, *self.advice()])
-
-    def advice(self) -> list[str]:
-        lines = []
-        if not self.is_finished:
-            lines.append("The search ran out of time, so fewer nodes may do. --search-time gives it more.")
+        lines = [str(self.failure), *(self._describe(self.reduced) if self.reduced else ())]
         if isinstance(self.failure, BuilderStall):
             lines.append("If the build is only slow, raise --time-limit.")
-        if self.saved:
-            lines.append(f"Wrote the failing part as {self.saved}, for a bug report.")
-            lines += [f"Its shapes are: {self.shapes}"] * bool(self.shapes)
-        elif self.nodes:
-            lines.append("--save-reduced FILE.onnx writes the failing part as a model, for a bug report.")
-        return lines
+        return "\n".join(lines)
 
-    def _list_nodes(self) -> list[str]:
-        if len(self.nodes) <= _MOST_NODES:
-            return [f"  {node}" for node in self.nodes]
-        ops = Counter(node.op_type for node in self.nodes).most_common(_MOST_NODES)
-        kinds = ", ".join(f"{number:,} {op_type}" for op_type, number in ops)
-        return [f"  from {self.nodes[0]} to {self.nodes[-1]}: {kinds}"]
+    def _describe(self, reduced: Reduced) -> Iterator[str]:
+        nodes = reduced.origins
+        these = "this node" if len(nodes) == 1 else f"these {len(nodes):,} nodes"
+        yield f"It fails in the same way on {these} alone:"
+        if len(nodes) > _MOST_NODES:
+            ops = Counter(node.op_type for node in nodes).most_common(_MOST_OPS)
+            yield f"  from {nodes[0]} to {nodes[-1]}: {', '.join(f'{n:,} {op}' for op, n in ops)}"
+        else:
+            yield from (f"  {node}" for node in nodes)
+        if not reduced.is_finished:
+            yield "The search ran out of time, so fewer nodes may do. --search-time gives it more."
+        if not self.saved:
+            yield "--save-reduced FILE.onnx writes the failing part as a model, for a bug report."
+            return
+        yield f"Wrote the failing part as {self.saved}, for a bug report."
+        if shapes := trtexec_shapes(reduced.profiles):
+            yield f"Its shapes are: {shapes}"
 
 
 def diagnose(
@@ -79,17 +84,13 @@ def diagnose(
             search_seconds=job.arguments.search_time,
             on_progress=show,
         )
-    diagnosis = Diagnosis(
-        failure, reduced.origins, reduced.is_finished, shapes=trtexec_shapes(reduced.profiles)
+    if not job.arguments.save_reduced:
+        return Diagnosis(failure, reduced)
+    reduced.model.doc_string = f"{failure}\n{trtexec_shapes(reduced.profiles)}"
+    written = write_model(
+        reduced.model, Path(job.arguments.save_reduced), job.base_dir, job.source_files, True
     )
-    if job.arguments.save_reduced:
-        diagnosis.saved = _save(job, reduced, f"{failure}\n{diagnosis.shapes}")
-    return diagnosis
-
-
-def _save(job: Job, reduced: Reduced, description: str) -> Path:
-    reduced.model.doc_string = description
-    return write_model(reduced.model, Path(job.arguments.save_reduced), job.base_dir, one_file=True)[0]
+    return Diagnosis(failure, reduced, written[0])
 
 
 def trtexec_shapes(profiles: Sequence[Bounds]) -> str:

@@ -216,7 +216,10 @@ def add_profile(network: Network, config: BuilderConfig, bounds: Bounds) -> None
     for name, shape in shapes.items():
         profile.set_shape(name, *shape)
     for name, values in bounds.shape_inputs.items():
-        profile.set_shape_input(name, *map(list, values))
+        try:
+            profile.set_shape_input(name, *map(list, values))
+        except TypeError:
+            raise BuildError(f'Before 10.11, TensorRT needs the values of "{name}" to fit int32.') from None
     config.add_optimization_profile(profile)
 
 

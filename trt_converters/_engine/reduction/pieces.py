@@ -1,12 +1,16 @@
 """Making a model of some of another's nodes."""
 
+import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from onnx import ModelProto, ValueInfoProto, helper
+import numpy as np
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 
 from ..._onnx.structure import read_by
+from ..._onnx.verify.editing import Nodes
 from ..profiles import Bounds
+from ..ranges import Range, Shape
 from .tensors import Inner
 
 
@@ -30,49 +34,65 @@ class Cutter:
         """None if it would have no output.
 
         A length that depends on data is often part of the cause, so all that leads to it comes along.
-        `loosely` bridges such a path with fewer nodes, or cuts it at a guessed length.
+        With `loosely` such a tensor is an input instead, stretched to the length of an earlier, kept one.
         """
         kept, pending = set(chosen), list(chosen)
-        bridges: dict[str, str] = {}
         cuts: dict[str, None] = {}
         while pending:
             for name in self._reads[pending.pop()]:
                 if (producer := self._producers.get(name)) is None or producer in kept:
                     continue
                 tensor = self._tensors.get(name)
-                if tensor is None or not tensor.can_be_input or (tensor.is_guessed and not loosely):
+                if tensor is not None and tensor.can_be_input and (loosely or not tensor.data_dependent):
+                    cuts[name] = None
+                else:
                     kept.add(producer)
                     pending.append(producer)
-                elif tensor.is_guessed and (source := self._earlier_twin(name, chosen)):
-                    bridges[name] = source
-                else:
-                    cuts[name] = None
-        order = sorted(kept)
-        bridges = {name: source for name, source in bridges.items() if self._producers[name] not in kept}
-        return self._assemble(order, [name for name in cuts if self._producers[name] not in kept], bridges)
+        inputs: dict[str, Inner] = {}
+        nodes = {at: [self._nodes[at]] for at in sorted(kept)}
+        for name in (name for name in cuts if self._producers[name] not in kept):
+            if source := self._source_of_length(name, kept):
+                inputs[f"{name}/slice"] = _one_slice(self._tensors[name])
+                nodes[self._producers[source]] += self._stretch(f"{name}/slice", source, name)
+            else:
+                inputs[name] = self._tensors[name]
+        return self._assemble(nodes, inputs)
 
-    def _earlier_twin(self, name: str, chosen: Collection[int]) -> str | None:
-        """The nearest tensor of a chosen node that this one is computed from, and is like in type."""
-        tensor, frontier, seen = self._tensors[name], [name], {name}
+    def last_nodes(self, piece: Piece) -> list[int]:
+        return [self._producers[x.name] for x in piece.model.graph.output if x.name in self._producers]
+
+    def _source_of_length(self, name: str, kept: Collection[int]) -> str | None:
+        """The nearest tensor of a kept node that hands a data-dependent length down to this one."""
+        frontier, seen = [name], {name}
         for current in frontier:
-            other, producer = self._tensors.get(current), self._producers.get(current)
-            if other is None or producer is None or not other.is_guessed:
-                continue
-            if producer in chosen and (other.elem_type, other.shape) == (tensor.elem_type, tensor.shape):
-                return current
-            frontier += [x for x in self._reads[producer] if x not in seen]
-            seen.update(self._reads[producer])
+            tensor, producer = self._tensors.get(current), self._producers.get(current)
+            if tensor is not None and producer is not None and tensor.data_dependent:
+                if producer in kept:
+                    return current
+                frontier += [x for x in self._reads[producer] if x not in seen]
+                seen.update(self._reads[producer])
         return None
 
-    def _assemble(self, order: list[int], cuts: list[str], bridges: dict[str, str]) -> Piece | None:
+    def _stretch(self, thin: str, source: str, name: str) -> list[NodeProto]:
+        tensor, new = self._tensors[name], Nodes(name)
+        length = new.add(
+            "Gather", new.add("Shape", source), np.array(self._tensors[source].data_dependent[:1])
+        )
+        lengths = [
+            length if axis in tensor.data_dependent else np.array([1]) for axis in range(len(tensor.shape))
+        ]
+        new.add("Expand", thin, new.add("Concat", *lengths, axis=0), to_name=name)
+        return new.nodes
+
+    def _assemble(self, nodes: dict[int, list[NodeProto]], inputs: dict[str, Inner]) -> Piece | None:
         whole = self._model
-        read = {name for at in order for name in self._reads[at]} | set(bridges.values())
+        read = {name for group in nodes.values() for node in group for name in read_by(node)}
         declared = {value.name: value for value in whole.graph.output}
-        written = [name for at in order for name in self._nodes[at].output if name in self._used]
         outputs = [
-            declared.get(name) or self._declare(name)
-            for name in written
-            if name in declared or (name not in read and name in self._tensors)
+            declared.get(name) or _declare(name, self._tensors[name], name_axes=False)
+            for at in nodes
+            for name in self._nodes[at].output
+            if name in declared or (name in self._used and name not in read and name in self._tensors)
         ]
         if not outputs:
             return None
@@ -81,35 +101,35 @@ class Cutter:
         )
         graph = model.graph
         graph.name = "reduced"
-        for at in order:
-            graph.node.append(self._nodes[at])
-            graph.node.extend(
-                helper.make_node("Identity", [source], [name])
-                for name, source in bridges.items()
-                if self._producers[source] == at
-            )
-        inputs = [value for value in whole.graph.input if value.name in read]
-        graph.input.extend([*inputs, *(self._declare(name, name_axes=True) for name in cuts)])
+        graph.node.extend(node for group in nodes.values() for node in group)
+        graph.input.extend(value for value in whole.graph.input if value.name in read)
+        graph.input.extend(_declare(name, tensor, name_axes=True) for name, tensor in inputs.items())
         graph.initializer.extend(tensor for tensor in whole.graph.initializer if tensor.name in read)
         graph.output.extend(outputs)
-        profiles = [self._bounds(index, read, cuts) for index in range(len(self._profiles))]
-        return Piece(model, profiles, order)
+        profiles = []
+        for index, bounds in enumerate(self._profiles):
+            shapes = {name: x for name, x in bounds.shapes.items() if name in read}
+            shapes |= {name: x.ranges[index] for name, x in inputs.items() if -1 in x.shape}
+            profiles.append(
+                Bounds(shapes, {name: x for name, x in bounds.shape_inputs.items() if name in read})
+            )
+        return Piece(model, profiles, list(nodes))
 
-    def _declare(self, name: str, name_axes: bool = False) -> ValueInfoProto:
-        """Axes with the same ranges get the same name, since they were probably known to be equal."""
-        tensor = self._tensors[name]
 
-        def label(axis: int) -> str | None:
-            lengths = (str(shape[axis]) for bounds in tensor.ranges for shape in bounds)
-            return "_".join(["length", *lengths]) if name_axes else None
+def _one_slice(tensor: Inner) -> Inner:
+    def thin(shape: Shape) -> Shape:
+        return tuple(1 if axis in tensor.data_dependent else length for axis, length in enumerate(shape))
 
-        shape = [label(axis) if length < 0 else length for axis, length in enumerate(tensor.shape)]
-        return helper.make_tensor_value_info(name, tensor.elem_type, shape)
+    ranges = [Range(*map(thin, bounds)) for bounds in tensor.ranges]
+    return dataclasses.replace(tensor, shape=thin(tensor.shape), ranges=ranges)
 
-    def _bounds(self, index: int, read: set[str], cuts: list[str]) -> Bounds:
-        whole = self._profiles[index]
-        shapes = {name: x for name, x in whole.shapes.items() if name in read}
-        shapes |= {
-            name: self._tensors[name].ranges[index] for name in cuts if -1 in self._tensors[name].shape
-        }
-        return Bounds(shapes, {name: x for name, x in whole.shape_inputs.items() if name in read})
+
+def _declare(name: str, tensor: Inner, name_axes: bool) -> ValueInfoProto:
+    """Axes with the same ranges get the same name, since they were probably known to be equal."""
+
+    def label(axis: int) -> str | None:
+        lengths = (str(shape[axis]) for bounds in tensor.ranges for shape in bounds)
+        return "_".join(["length", *lengths]) if name_axes else None
+
+    shape = [label(axis) if length < 0 else length for axis, length in enumerate(tensor.shape)]
+    return helper.make_tensor_value_info(name, tensor.elem_type, shape)

@@ -27,6 +27,7 @@ class Reduced:
     model: ModelProto  # a part of the rewritten model, on which the builder fails by itself
     profiles: list[Bounds]
     origins: list[Origin]  # the nodes of the original that it came from
+    last: list[Origin]  # those of them that the others lead to
     is_finished: bool  # False if the time ran out, so that fewer nodes may do
 
 
@@ -69,8 +70,12 @@ def reduce_failure(
     except _OutOfTime:
         is_finished = False
     best = search.best
-    culprits = dict.fromkeys(origins[at] for at in best.nodes)
-    return Reduced(best.model, best.profiles, [x for x in culprits if x.op_type != "Constant"], is_finished)
+
+    def origins_of(nodes: Iterable[int]) -> list[Origin]:
+        return [x for x in dict.fromkeys(origins[at] for at in nodes) if x.op_type != "Constant"]
+
+    nodes, last = origins_of(best.nodes), origins_of(cutter.last_nodes(best))
+    return Reduced(best.model, best.profiles, nodes, last, is_finished)
 
 
 def _is_named(origin: Origin, failure: BuildError) -> bool:

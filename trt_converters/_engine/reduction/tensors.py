@@ -37,7 +37,7 @@ class Inner:
     elem_type: int
     shape: Shape  # -1 is a dynamic axis
     ranges: list[Range]  # one for each profile
-    is_guessed: bool  # a length depends on data, so its range is made up
+    data_dependent: tuple[int, ...]  # the axes whose lengths depend on data; their ranges are made up
     can_be_input: bool  # it is no constant, and does not look like a shape
 
 
@@ -58,14 +58,15 @@ def inner_tensors(
     for name, (dtype, shape, _) in types.items():
         if dtype in _ELEMENT_TYPES:
             shapes = [[_shape_in(each, name, shape) for each in ends] for ends in fixed]
-            is_guessed = any(-1 in each for ends in shapes for each in ends)
-            is_shape = dtype in ("INT32", "INT64", "BOOL") and len(shape) <= 1 and -1 not in shape
-            is_shape = is_shape and math.prod(shape) <= _MOST_SHAPE_ELEMENTS
-            can_be_input = name in from_data and not is_shape
-            tensors[name] = Inner(
-                _ELEMENT_TYPES[dtype], shape, [*map(_range, shapes)], is_guessed, can_be_input
-            )
+            unknown = tuple(axis for axis, length in enumerate(shapes[0][1]) if length < 0)
+            can_be_input = name in from_data and not _looks_like_a_shape(dtype, shape)
+            tensors[name] = Inner(_ELEMENT_TYPES[dtype], shape, [*map(_range, shapes)], unknown, can_be_input)
     return tensors
+
+
+def _looks_like_a_shape(dtype: str, shape: Shape) -> bool:
+    is_small = len(shape) <= 1 and 0 <= math.prod(shape) <= _MOST_SHAPE_ELEMENTS
+    return is_small and dtype in ("INT32", "INT64", "BOOL")
 
 
 def _shape_in(types: Mapping[str, TensorType], name: str, default: Shape) -> Shape:
