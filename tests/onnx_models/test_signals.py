@@ -158,3 +158,33 @@ def test_cumulative_sum_along_an_axis_that_is_an_input():
         feeds["x1"] = np.array(axis, np.int32)
         for each in model, rewritten:
             np.testing.assert_allclose(evaluated(each, feeds), reference(model, feeds)["y0"], atol=1e-6)
+
+
+def test_bernoulli_gives_one_with_the_given_probability():
+    model, feeds = one_node(
+        "Bernoulli", np.tile(f32([0, 0.2, 1]), (5000, 1)), seed=1.0, dtype=onnx.TensorProto.INT32
+    )
+    np.testing.assert_allclose(run_onnxruntime(tc.rewrite(model), feeds)["y0"].mean(0), [0, 0.2, 1], rtol=0.1)
+
+
+def test_dropout_in_training_mode():
+    model, feeds = one_node(
+        "Dropout", np.ones(5000, f32), Const(0.75, f32), np.array(True), outputs=2, seed=1
+    )
+    rewritten = tc.rewrite(model)
+    assert tc.build_engine(parse(rewritten))
+    values, kept = run_onnxruntime(rewritten, feeds).values()
+    assert (values == 4 * kept).all() and 0.22 < kept.mean() < 0.28
+    assert (run_onnxruntime(rewritten, {**feeds, "x2": np.array(False)})["y0"] == 1).all()
+
+
+@pytest.mark.parametrize(("bands", "length"), [(80, 400), (8, 16), (40, 1023)])
+def test_mel_weight_matrix(bands, length):
+    model, _ = one_node("MelWeightMatrix", *map(Const, (bands, length, 16000, f32(20), f32(7600))))
+    np.testing.assert_allclose(evaluated(tc.rewrite(model), {}), run_onnxruntime(model, {})["y0"], atol=1e-6)
+
+
+def test_a_tensor_is_an_optional_with_an_element():
+    text = """g (float[2] x) => (float[2] y, bool has, bool lacks) {
+        y = OptionalGetElement(x) has = OptionalHasElement(x) lacks = OptionalHasElement() }"""
+    assert_rewrites(from_text(text), {"x": noise(2)}, {"y": noise(2), "has": np.True_, "lacks": np.False_})

@@ -1,9 +1,12 @@
-"""Multinomial, by inverting the distribution at one uniform draw for each sample."""
+"""Random ops that TensorRT lacks, from its uniform draws: one for each element of the result."""
+
+import numpy as np
 
 from ...._dtypes import FLOAT32, INT32, INT64
 from ...._errors import ConversionError
 from ...expansion import Graph
 from ...nodes import Node
+from ...probe import refusal
 from ...registry import onnx_expansion
 from ...tensors import Tensor, dtype_of
 
@@ -36,3 +39,31 @@ def multinomial(graph: Graph, node: Node, logits: Tensor) -> Tensor:
             bound = graph.GatherElements(bounds, graph.Min(graph.Sub(further, 1), last), axis=1)
             classes = graph.Where(graph.LessOrEqual(bound, targets), further, classes)
     return graph.cast(graph.Min(classes, last), dtype_of(given["dtype"]))  # NaN logits give some class too
+
+
+@onnx_expansion("Bernoulli")
+def bernoulli(graph: Graph, node: Node, x: Tensor) -> Tensor:
+    """Not by ONNX's function body, which gives 1 with probability 1 - x."""
+    chances = graph.cast(x, FLOAT32)
+    hits = graph.Less(graph.RandomUniformLike(chances, seed=node.attributes.get("seed")), chances)
+    return graph.cast(hits, node.outputs[0].dtype)
+
+
+def _may_train(node: Node) -> str | None:
+    return refusal(node) if node.input(2) is not None else None
+
+
+@onnx_expansion("Dropout", when=_may_train)
+def training_dropout(
+    graph: Graph, node: Node, x: Tensor, ratio: Tensor | None, is_training: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Monte Carlo dropout leaves this on at inference."""
+    given = np.float32(0.5) if ratio is None else graph.cast(ratio, FLOAT32)
+    dropped, values = graph.Where(is_training, given, np.float32(0)), graph.cast(x, FLOAT32)
+    if dropped.is_constant and not dropped.constant.any():
+        return x, graph.Expand(np.array(True), graph.Shape(x))
+    seed = node.attributes.get("seed")
+    draws = graph.RandomUniformLike(values, seed=None if seed is None else float(seed))
+    kept = graph.GreaterOrEqual(draws, dropped)
+    scale = graph.Div(graph.cast(kept, FLOAT32), graph.Sub(1, dropped))
+    return graph.cast(graph.Mul(values, scale), x.dtype), kept

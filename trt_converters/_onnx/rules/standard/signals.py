@@ -1,16 +1,20 @@
-"""DFT and STFT."""
+"""DFT, STFT and MelWeightMatrix."""
+
+import numpy as np
 
 from ...._backend import Network
-from ...._dtypes import FLOAT32
+from ...._dtypes import FLOAT32, Array
 from ...._errors import ConversionError
 from ...._graph import fourier, indexing, shapes
 from ...._graph.call import Call
 from ...._graph.expr import Expr
 from ...._graph.values import Operand, Result, common_dtype, write
 from ...._ops.arguments import axis_argument, integer_argument, single
+from ...expansion import Graph
 from ...nodes import Node
 from ...probe import refusal
-from ...registry import onnx_converter
+from ...registry import onnx_converter, onnx_expansion
+from ...tensors import Tensor
 from ..common import constant_input
 from ..floats import read_floats
 
@@ -69,3 +73,22 @@ def stft(
         frames = frames * indexing.new_axis(weights, 1)
     y = fourier.transform(frames, 2, None, inverse=False, onesided=bool(node.attributes["onesided"]))
     return write(y.to(dtype), dtype)
+
+
+@onnx_expansion("MelWeightMatrix")
+def mel_weight_matrix(graph: Graph, node: Node, *_: Tensor) -> Array:
+    """Triangles between whole frequency bins, placed as onnxruntime places them."""
+    bands, length, rate, lowest, highest = (
+        constant_input(node, index, "sizes and edges").item() for index in range(5)
+    )
+    if bands < 1 or length < 1 or not 0 <= lowest <= highest <= rate / 2:
+        raise ConversionError(
+            "its sizes must be positive, and its edges in order between 0 and half the sample rate"
+        )
+    mels = np.linspace(*2595 * np.log10(1 + np.array([lowest, highest]) / 700), bands + 2, endpoint=False)
+    corners = np.floor((length + 1) * 700 * (10 ** (mels / 2595) - 1) / rate)
+    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
+    distance = np.where(
+        bins < peak, (peak - bins) / np.maximum(peak - left, 1), (bins - peak) / np.maximum(right - peak, 1)
+    )
+    return np.maximum(1 - distance, 0).astype(node.outputs[0].dtype)

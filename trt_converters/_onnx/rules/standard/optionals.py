@@ -1,0 +1,24 @@
+"""The ops on optionals, where they are given a plain tensor or nothing. TensorRT has no optional type."""
+
+import numpy as np
+
+from ...._dtypes import Array
+from ...expansion import Graph
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+
+
+def _reads_no_optional(node: Node) -> str | None:
+    x = node.input(0)
+    return f"TensorRT has no {node.op_type}" if x is None or x.dtype is not None else None
+
+
+@onnx_expansion("OptionalHasElement", when=_reads_no_optional)
+def tensor_is_present(graph: Graph, node: Node, x: Tensor | None) -> Array:
+    return np.array(x is not None)
+
+
+@onnx_expansion("OptionalGetElement", when=_reads_no_optional)
+def tensor_as_element(graph: Graph, node: Node, x: Tensor) -> Tensor:
+    return x
