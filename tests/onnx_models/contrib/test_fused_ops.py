@@ -198,3 +198,14 @@ def test_padding_is_removed_and_restored():
 )
 def test_ops_with_a_state(op_type, inputs, attributes):
     assert_converts(*fused_node(op_type, *inputs, outputs="ys", **attributes), build=False)
+
+
+def test_unique_keeps_the_order_of_first_sight():
+    assert_converts(*fused_node("Unique", f32([2, 1, 1, 3, 4, 3]), outputs="yic"), build=False)
+
+
+def test_gemma_rotary_embedding():
+    q, q_turned, k, k_turned = (normal(2, 2, 3, 8, dtype=f16, scale=scale) for scale in (1, 2, 3, 4))
+    cos, sin = np.cos(X[:, None]).astype(f16), np.sin(X[:, None]).astype(f16)
+    node = fused_node("GemmaRotaryEmbedding", X, q, q_turned, k, k_turned, outputs="qk")
+    assert_converts(*node, q * cos + q_turned * sin, k * cos + k_turned * sin, build=False)

@@ -94,3 +94,13 @@ def gated_relative_position_bias(graph: Graph, node: Node, *inputs: Tensor) -> T
     update, reset = graph.Split(gates, axis=-1, outputs=2)
     gate = graph.Add(graph.Mul(update, graph.Sub(graph.Mul(reset, head_gain), 1)), 2)
     return graph.Mul(gate, position_bias)
+
+
+@onnx_expansion("GemmaRotaryEmbedding", MICROSOFT)
+def gemma_rotary(graph: Graph, node: Node, angles: Tensor, *pairs: Tensor) -> list[Tensor]:
+    """The query and the key each come with a copy whose halves are already turned."""
+    angles = graph.Unsqueeze(angles, [1])
+    cosines, sines = (graph.cast(graph.op(name, angles), pairs[0].dtype) for name in ("Cos", "Sin"))
+    return [
+        graph.Add(graph.Mul(x, cosines), graph.Mul(turned, sines)) for x, turned in (pairs[:2], pairs[2:])
+    ]

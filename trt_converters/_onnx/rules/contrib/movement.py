@@ -89,3 +89,9 @@ def restore_padding(graph: Graph, node: Node, packed: Tensor, offsets: Tensor) -
 def drop_device_copy(graph: Graph, node: Node, x: Tensor) -> Tensor:
     """A model that was optimised for a GPU and saved has these around each op that ran on the CPU."""
     return graph.Identity(x)
+
+
+@onnx_expansion("Unique", MICROSOFT)
+def unique_in_order(graph: Graph, node: Node, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    values, _, inverse, counts = graph.Unique(x, sorted=0, outputs=4)
+    return values, inverse, counts
