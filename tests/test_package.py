@@ -16,7 +16,7 @@ PROMISED = """
     BuildError ConversionError CustomKernel DTypeError Error EvaluationError ExecutionError ModelError Runner
     UnavailableError Value add_input build_engine build_onnx constant create_network evaluate export
     finalize kernels
-    mark_output onnx_converter reference register_plugins rewrite
+    mark_output onnx_converter onnx_expansion onnx_pattern reference register_plugins rewrite
     Profile
 """
 PROMISED_OPS = """

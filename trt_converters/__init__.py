@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from ._graph.values import Value as Value
     from ._network import create_network as create_network
     from ._onnx.registry import onnx_converter as onnx_converter
+    from ._onnx.registry import onnx_expansion as onnx_expansion
+    from ._onnx.registry import onnx_pattern as onnx_pattern
     from ._onnx.rewrite import rewrite as rewrite
     from ._ops import *  # noqa: F403
     from ._plugins.custom import CustomKernel as CustomKernel
@@ -45,6 +47,8 @@ _HOMES = {
     "evaluate": "._export.evaluation",
     "export": "._export.model",
     "onnx_converter": "._onnx.registry",
+    "onnx_expansion": "._onnx.registry",
+    "onnx_pattern": "._onnx.registry",
     "register_plugins": "._plugins.plugin",
     "rewrite": "._onnx.rewrite",
 }

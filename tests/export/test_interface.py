@@ -123,10 +123,11 @@ def test_fragment(opset):
     net.op("SUM", net.input(np.ones(1, np.float32)), net.constant([9], np.float32))  # dead
     y = net.reduce(net.op("PROD", x, weights), trt.ReduceOperation.MAX, 1, True)
     outputs = [(y, "y"), (y, "again"), (x, "same"), (weights, "weights")]
-    nodes, initializers = export_fragment(net.network, {"x0": "in"}, outputs, opset=opset, prefix="p/")
+    nodes, constants = export_fragment(net.network, {"x0": "in"}, outputs, opset=opset, prefix="p/")
+    initializers = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()]
 
     assert [node.op_type for node in nodes] == ["Mul", "ReduceMax", "Identity", "Identity", "Identity"]
-    names = {name for node in nodes for name in [node.name, *node.input, *node.output]}
+    names = {name for node in nodes for name in [*node.input, *node.output]}
     assert {name for name in names if not name.startswith("p/")} == {"in", "y", "again", "same", "weights"}
     assert {tensor.name for tensor in initializers} <= names
     source, *results = (helper.make_tensor_value_info(name, 1, [None] * 2) for name in ["in", "y", "again"])

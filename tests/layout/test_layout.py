@@ -7,11 +7,22 @@ import pytest
 from tests.layout.random_graphs import RandomGraph
 from trt_converters._engine.build import build_engine
 from trt_converters._export.cpu_ops import open_session
-from trt_converters._onnx.layout import optimize_layout
+from trt_converters._onnx.options import Options
 from trt_converters._onnx.parse import parse
+from trt_converters._onnx.passes.analyse import analyse
+from trt_converters._onnx.passes.layout import layout
+from trt_converters._onnx.pipeline import run_passes
 from trt_converters._onnx.structure import all_nodes
 
 FIRST, LAST = "Transpose<perm=[0,3,1,2]>", "Transpose<perm=[0,2,3,1]>"
+
+
+def optimize_layout(model):
+    """Runs the pass alone, and changes the model if that removes transposes."""
+    result, report = run_passes(model, Options(), [analyse, layout])
+    if report.transposes_removed:
+        model.CopyFrom(result)
+    return report.transposes_removed
 
 
 def transposes(model):
@@ -107,7 +118,12 @@ def test_random_graphs(first_seed):
     ],
 )
 def test_small_cases(body, outputs, left):
-    model = make(body, outputs=", ".join(outputs.split()), spatial=np.array([2, 3]), repeats=np.arange(1, 5))
+    model = make(
+        body,
+        outputs=", ".join(f"float[] {name}" for name in outputs.split()),
+        spatial=np.array([2, 3]),
+        repeats=np.arange(1, 5),
+    )
     assert transposes(optimized(model, {"x": whole(2, 5, 6, 3)})) == left
 
 

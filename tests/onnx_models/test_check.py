@@ -51,6 +51,8 @@ def test_check_goes_on_where_nothing_is_known():
         "g (float[2] x) => (float[2] y) { a = mine.Odd(x)  b = Relu(a)  c = LogSoftmax(b)  y = mine.Even(c) }"
     )
     findings = check(from_text(text, domains=MINE))
+    assert [finding.node for finding in findings] == ["a", "y"]  # c fails only because a does
+    findings = check(from_text(text.replace("Odd", "Odd_TRT"), domains=MINE))
     assert [finding.node for finding in findings] == ["a", "c", "y"]
     assert '"b" is not a tensor of known dtype' in findings[1].reason
 
@@ -85,7 +87,7 @@ def test_check_finds_what_only_the_builder_refuses():
         "NonMaxSuppression", np.ones((1, 3, 4), np.float32), np.ones((1, 1, 3), np.float32), [2]
     )
     (finding,) = check(model)
-    assert finding.fixed and "builder" in finding.reason
+    assert finding.fixed and "TensorRT-RTX has no" in finding.reason
 
 
 def test_summary():

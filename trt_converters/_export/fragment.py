@@ -6,8 +6,9 @@ from typing import NamedTuple
 import onnx
 
 from .._backend import ITensor, Network
+from .._dtypes import Array
 from .._errors import EvaluationError
-from .graph import initializer_protos, node_proto
+from .graph import node_proto
 from .layers import RULES
 from .writer import Form, Writer
 
@@ -16,7 +17,7 @@ OLDEST_OPSET = 13
 
 class Fragment(NamedTuple):
     nodes: list[onnx.NodeProto]  # in an order in which they can run
-    initializers: list[onnx.TensorProto]
+    constants: dict[str, Array]
 
 
 def write_network(
@@ -51,7 +52,5 @@ def export_fragment(
     The tensors need not be marked as outputs. Every new name starts with `prefix`.
     """
     writer, used = write_network(network, inputs, outputs, opset, prefix)
-    nodes = [node_proto(node) for node in writer.graph.nodes]
-    for index, node in enumerate(nodes):
-        node.name = f"{prefix}n{index}"
-    return Fragment(nodes, list(initializer_protos(writer.constants, used)))
+    constants = {name: array for name, array in writer.constants.items() if name in used}
+    return Fragment([node_proto(node) for node in writer.graph.nodes], constants)

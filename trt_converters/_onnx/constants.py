@@ -6,8 +6,9 @@ import os
 import numpy as np
 from onnx import AttributeProto, SparseTensorProto, TensorProto, checker, helper, numpy_helper
 
-from .._dtypes import FLOAT32, FLOAT64, Array
+from .._dtypes import FLOAT32, FLOAT64, Array, edge_of
 from .._errors import ModelError
+from .options import Options
 from .parse import BaseDir
 from .tensors import Tensor
 
@@ -44,18 +45,20 @@ def narrow(array: Array) -> Array:
     return np.where(np.isfinite(array), np.clip(array, -limit, limit), array).astype(FLOAT32)
 
 
-def attach(tensor: Tensor, stored: Stored, base_dir: BaseDir, keep_float64: bool) -> None:
-    """Make `tensor` the constant that `stored` holds."""
+def attach(tensor: Tensor, stored: Stored, options: Options) -> None:
+    """Make `tensor` the constant that `stored` holds. It is read when its values are first needed."""
 
     def read() -> Array:
-        array = read_array(stored, base_dir)
-        return array if keep_float64 else narrow(array)
+        array = read_array(stored, options.base_dir)
+        return array if options.kernels else narrow(array)
 
     tensor.elem_type = (stored.values if isinstance(stored, SparseTensorProto) else stored).data_type
-    tensor.shape = tuple(stored.dims)
+    tensor.set_dims(tuple(stored.dims))
     tensor.read = functools.cache(read) if tensor.is_small else read
-    if tensor.elem_type == TensorProto.DOUBLE and not keep_float64:
+    if tensor.elem_type == TensorProto.DOUBLE and not options.kernels:
         tensor.elem_type, tensor.narrowed = TensorProto.FLOAT, True
+    elif isinstance(stored, TensorProto) and edge_of(tensor.dtype) is tensor.dtype:
+        tensor.stored = stored
 
 
 def value_of(attribute: AttributeProto) -> Stored:

@@ -1,19 +1,32 @@
-"""The graph that an expansion writes its nodes into."""
+"""The graph that a rule writes its nodes into."""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import NodeProto, defs, numpy_helper
+import onnx_ir as ir
+from numpy.typing import DTypeLike
+from onnx import NodeProto, TensorProto, defs
 
-from .._dtypes import INT64, DType, carrier_of, reinterpret
+from .._dtypes import INT64, Array, DType
 from .._errors import ConversionError
-from . import functions
-from .nodes import Node, make_attribute, schema_of
-from .opsets import OLDEST
-from .scope import Scope, Visit
-from .tensors import BYTES, MISSING, Tensor, constant_tensor, elem_type_of
+from . import scratch
+from .analysis.lengths import mark_shape_setters
+from .carriers import from_carrier, to_carrier
+from .definitions import definition_of
+from .model import OLDEST, Model
+from .nodes import Body, Node, make_proto, schema_of
+from .reader import Reader
+from .structure import opsets_of
+from .tensors import MISSING, SMALL, Tensor, constant_tensor, elem_type_of
+
+Operand: TypeAlias = Tensor | Array | TensorProto | Sequence[int] | float | None
+Results: TypeAlias = Operand | Sequence[Operand]
+"""What a rule returns: one for each output of the node."""
+Visit = Callable[[Node], Sequence[Tensor | None]]
+"""Rewrites a new node, and returns what then stands for its outputs."""
 
 
 class Graph:
@@ -23,96 +36,123 @@ class Graph:
     attribute and ReduceSum an `axes` input. Each node is rewritten at once and returns Tensors whose dtype,
     shape and, where the inputs are small constants, values are known.
 
-    An input is a Tensor, None, a numpy array, a list of ints (int64), or a Python number, which takes the
-    dtype of the last Tensor among the inputs. Attributes that are None are left out.
+    An input is a Tensor, None, a numpy array, a TensorProto, a list of ints (int64), or a Python number,
+    which takes the dtype of the last Tensor among the inputs. Attributes that are None are left out.
     """
 
-    def __init__(self, visit: Visit, node: Node, scope: Scope) -> None:
-        self.body = scope.body
-        self._visit, self._node, self._scope = visit, node, scope
+    def __init__(self, visit: Visit, node: Node, anchor: Node | None = None) -> None:
+        """The nodes replace `node`, and go before it, or before `anchor`."""
+        self._visit, self._node, self._anchor, self._model = visit, node, anchor or node, node.model
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
         return functools.partial(self.op, op_type)
 
-    def op(self, op_type: str, /, *inputs: Any, outputs: int = 1, domain: str = "", **attributes: Any) -> Any:
-        proto = NodeProto(op_type=op_type, domain=domain)
-        for name, value in attributes.items():
-            if value is not None:
-                is_array = isinstance(value, np.ndarray)
-                proto.attribute.append(
-                    make_attribute(name, numpy_helper.from_array(value) if is_array else value)
-                )
-        opset = self._scope.opsets.get(domain, 1) if domain else _first_opset(op_type)
-        results = self._add(proto, opset, inputs, outputs)
+    def op(
+        self, op_type: str, /, *inputs: Operand, outputs: int = 1, domain: str = "", **attributes: Any
+    ) -> Any:
+        """A subgraph is given as a GraphProto, which may read the `name` of any Tensor among the inputs."""
+        opset = opsets_of(self._model.source).get(domain, 1) if domain else _first_opset(op_type)
+        results = self._add(make_proto(op_type, domain, **attributes), opset, inputs, outputs)
         return results[0] if outputs == 1 else tuple(results)
 
-    def again(self, *inputs: Any, outputs: int | None = None, **attributes: Any) -> list[Any]:
+    def again(self, *inputs: Operand, outputs: int | None = None, **attributes: Any) -> list[Tensor]:
         """The node that is being expanded, on other inputs. An attribute of None is removed."""
-        proto = NodeProto(op_type=self._node.op_type, domain=self._node.domain)
-        proto.attribute.extend(old for old in self._node.proto.attribute if old.name not in attributes)
-        proto.attribute.extend(make_attribute(k, v) for k, v in attributes.items() if v is not None)
-        return self._add(proto, self._node.opset, inputs, outputs or len(self._node.outputs))
+        node = self._node
+        proto = make_proto(node.op_type, node.domain, **attributes)
+        proto.attribute.extend(old for old in node.proto.attribute if old.name not in attributes)
+        return self._add(proto, node.opset, inputs, outputs or len(node.outputs))
 
-    def body_of(self, node: Node) -> list[Any]:
+    def body_of(self, node: Node) -> list[Tensor | None]:
         """The function by which ONNX defines the node's op, on the node's inputs."""
-        return functions.inline_definition(node, self._scope, self._visit)
+        function, call = definition_of(node)
+        reader = Reader(self._anchor, {"": call.opset}, origin=node.origin or node)
+        results = reader.inline(function, call)
+        call.remove()
+        return self._visit_all(reader.added, results)
 
-    def cast(self, x: Tensor, dtype: Any) -> Tensor:
+    def convert(
+        self, converter: Callable[..., Any], *inputs: Operand, tables_as_tensors: bool = False
+    ) -> Any:
+        """The layers that `converter(network, *inputs)` adds. Returns a Tensor, or a list for several."""
+        tensors = [as_tensor(self._model, operand) for operand in inputs]
+        return scratch.convert(
+            converter, tensors, self._node, self._anchor, self._visit_all, tables_as_tensors
+        )
+
+    def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
         return x if x.dtype == dtype else self.Cast(x, to=elem_type_of(dtype))
 
     def length(self, x: Tensor, axis: int) -> Tensor:
         """The length of an axis, of shape (1,)."""
         if x.shape is not None and x.shape[axis] is not None:
-            return constant_tensor(np.array([x.shape[axis]], INT64))
+            return self._model.constant(np.array([x.shape[axis]], INT64))
         return self.Gather(self.Shape(x), [axis])
+
+    def sequence(self, items: Sequence[Tensor]) -> Tensor:
+        """A sequence whose `items` later rules can take. TensorRT has none, so they must leave it unread."""
+        return self._anchor.add_before("SequenceConstruct" if items else "SequenceEmpty", *items)
 
     def to_carrier(self, x: Any) -> Any:
         """The same tensor, seen in its carrier type."""
-        if x is None or x.dtype not in MISSING:
-            return x
-        if x.is_constant and not x.is_table:
-            return constant_tensor(reinterpret(x.constant, carrier_of(x.dtype)))
-        return Tensor(x.name, elem_type_of(carrier_of(x.dtype)), x.shape, stored=self.body.carrier(x))
+        return x if x is None or x.dtype not in MISSING else to_carrier(x, self._anchor)
 
     def from_carrier(self, x: Tensor, dtype: DType) -> Tensor:
         """The reverse. The values must be in the dtype's range."""
-        if x.is_constant:
-            return constant_tensor(reinterpret(x.constant, dtype))
-        result = Tensor(x.name, elem_type_of(dtype), x.shape)
-        if dtype in BYTES:
-            result.carried = self.body.edge(x)
-        else:
-            result.stored = self.body.edge(x)
-        return result
+        return from_carrier(x, dtype, self._anchor)
 
-    def _add(self, proto: NodeProto, opset: int, operands: Iterable[Any], count: int) -> list[Any]:
-        operands = list(operands)
+    def _add(self, proto: NodeProto, opset: int, operands: Sequence[Operand], count: int) -> Any:
         dtype = next((x.dtype for x in reversed(operands) if isinstance(x, Tensor)), None)
-        inputs = [as_tensor(operand, dtype) for operand in operands]
+        inputs = [as_tensor(self._model, operand, dtype) for operand in operands]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        outputs = [Tensor(self.body.store.fresh(self._node.name)) for _ in range(count)]
-        node = Node(
-            self._node.name, proto, opset, inputs, list(outputs), self._node.settings, is_derived=True
-        )
-        node.is_nested = self.body.is_nested
-        for tensor in outputs:
-            tensor.producer, tensor.consumers = node, [self._node]
-            tensor.sets_shape = any(t is not None and t.sets_shape for t in self._node.outputs)
-        self._visit(node, self._scope)
-        return outputs
+        bodies = {}
+        for attribute in (attribute for attribute in proto.attribute if attribute.HasField("g")):
+            body = bodies[attribute.name] = Body(self._model, attribute.g)
+            visible = {x.name: x for x in (*self._node.inputs, *inputs) if x}
+            Reader(
+                body.end, {"": opset}, ChainMap({}, visible), origin=self._node.origin or self._node
+            ).read_graph(body)
+        node = self._node.derive(proto, opset, inputs, count, bodies)
+        self._anchor.ir.prepend(node.ir)
+        if any(y is not None and y.sets_shape for y in self._node.outputs):
+            for tensor in node.outputs:
+                tensor.sets_shape = True
+        results = self._visit(node)
+        for tensor, operand in zip(inputs, operands, strict=False):
+            if tensor is not None and tensor.body is None and not tensor.is_small:
+                if tensor.uses:
+                    self._model.store(tensor)
+                elif tensor is not operand and tensor not in results:
+                    tensor.read = None  # frees the array now, not when the cycles are collected
+        return results
+
+    def _visit_all(self, nodes: list[Node], results: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """Rewrite new nodes, and return what then stands for some of their outputs."""
+        holder = self._node.derive(NodeProto(), 1, results, outputs=0)
+        if not all(node.is_final for node in nodes):
+            for result, output in zip(results, self._node.outputs, strict=False):
+                if result is not None and output is not None:
+                    result.sets_shape |= output.sets_shape
+            mark_shape_setters(reversed(nodes))
+        for node in nodes:
+            self._visit(node)
+        results = holder.inputs
+        holder.remove()
+        return results
 
 
-def as_tensor(operand: Any, dtype: DType | None = None) -> Any:
+def as_tensor(model: Model, operand: Operand, dtype: DType | None = None) -> Any:
     if operand is None or isinstance(operand, Tensor):
         return operand
-    if isinstance(operand, list | tuple):
-        return constant_tensor(np.array(operand, INT64))
-    if isinstance(operand, np.ndarray | np.generic):
-        return constant_tensor(operand)
-    return constant_tensor(np.array(operand, dtype))
+    if isinstance(operand, ir.TensorProtocol):
+        operand = ir.serde.serialize_tensor(operand)
+    if isinstance(operand, TensorProto):
+        return model.constant(operand)
+    if not isinstance(operand, np.ndarray | np.generic):
+        operand = np.array(operand, INT64 if isinstance(operand, list | tuple) else dtype)
+    return model.constant(operand) if operand.size <= SMALL else constant_tensor(operand)
 
 
 @functools.cache

@@ -1,21 +1,23 @@
 """Asking the installed TensorRT whether it takes a node, by giving it a model of that node alone."""
 
-from onnx import GraphProto, ModelProto, TensorProto, defs, helper, numpy_helper
+from onnx import GraphProto, TensorProto, defs, helper, numpy_helper
 
 from .._backend import Network, is_rtx
 from .._dtypes import UINT8
 from .._log import listen
-from .inference import with_plain_names
+from .analysis.inference import signature, with_plain_names
+from .analysis.lengths import LONGEST_SHAPE
 from .nodes import Node
 from .parse import ParseError, has_importer, has_plugin, parse, tidy
 from .tensors import BYTES, MISSING, Tensor
 
+_TYPE_NAMES = {code: name for name, code in TensorProto.DataType.items()}
 _KNOWN_TYPES = {"BOOL", "INT4", "INT8", "UINT8", "INT32", "INT64", "FLOAT16", "BFLOAT16", "FLOAT"}
 _KNOWN_TYPES |= {"FLOAT8E4M3FN", "FLOAT4E2M1", "FLOAT8E8M0", "UNDEFINED"}
 _QUANTIZED_TYPES = {"INT4", "FLOAT8E4M3FN", "FLOAT4E2M1", "FLOAT8E8M0"}
 
 # The parser passes these, and only the builder says whether it has a kernel.
-_LEFT_TO_THE_BUILDER = {"Attention", "NonMaxSuppression"}
+_LEFT_TO_THE_BUILDER = {"Attention"}
 
 # The parser takes no notice of domains, and would read these as the standard ops of the same names.
 _FALSE_FRIENDS = {("com.microsoft", op_type) for op_type in ("Attention", "Pad", "RotaryEmbedding")}
@@ -38,6 +40,8 @@ def is_unknown(node: Node) -> bool:
         return True
     if node.domain not in _NEAR_DOMAINS and defs.has(node.op_type):
         return True
+    if node.options.target.takes_unlike_installed(node.op_type):
+        return False
     return not has_importer(node.op_type) and (is_rtx() or not has_plugin(node.op_type))
 
 
@@ -48,7 +52,12 @@ def names_a_plugin(node: Node) -> bool:
     )
 
 
-def needs_builder(node: Node) -> bool:
+def is_only_parsed(node: Node) -> bool:
+    """Whether the installed parser is the one to judge the node, not a builder or the table of targets."""
+    return not _needs_builder(node) and not node.options.target.refusal(node)
+
+
+def _needs_builder(node: Node) -> bool:
     is_cast = node.op_type in ("Cast", "CastLike")
     return node.op_type in _LEFT_TO_THE_BUILDER or (is_cast and bool(_type_names(node) & _QUANTIZED_TYPES))
 
@@ -62,6 +71,9 @@ def refusal(node: Node, fold_inputs: bool = False) -> str | None:
             where = f'domain "{node.domain}"' if node.domain else f"opset {node.opset}"
             return f"unknown op in {where}; give it a converter with trt_converters.onnx_converter"
         return f"TensorRT has no {node.op_type}"
+    target = node.options.target
+    if (reason := target.refusal(node)) or target.takes_unlike_installed(node.op_type):
+        return reason
     if lacking := _type_names(node) - _KNOWN_TYPES:
         return f"TensorRT has no {min(lacking).lower()}"
     inputs = [tensor for tensor in node.inputs if tensor is not None]
@@ -72,21 +84,18 @@ def refusal(node: Node, fold_inputs: bool = False) -> str | None:
     weights = {tensor for tensor in inputs if tensor.is_constant and (fold_inputs or not tensor.is_computed)}
     # Most ops take a large constant as they take an input, which spares reading it.
     small = {tensor for tensor in weights if tensor.is_small}
-    reason = _ask(node, small)
-    return _ask(node, weights, remember=False) if reason and small != weights else reason
+    values = tuple(x in small and (x.size <= LONGEST_SHAPE or x.constant.tobytes()) for x in inputs)
+    answers, key = node.model.cache, ("refusal", signature(node, symbolic=False), values)
+    if key not in answers:
+        answers[key] = _ask(node, small)
+    return _ask(node, weights) if answers[key] and small != weights else answers[key]
 
 
 def _type_names(node: Node) -> set[str]:
-    known = TensorProto.DataType.values()
-    return {
-        TensorProto.DataType.Name(tensor.elem_type)
-        if tensor.elem_type in known
-        else f"type {tensor.elem_type}"
-        for tensor in node.tensors
-    }
+    return {_TYPE_NAMES.get(tensor.elem_type) or f"type {tensor.elem_type}" for tensor in node.tensors}
 
 
-def _ask(node: Node, weights: set[Tensor], remember: bool = True) -> str | None:
+def _ask(node: Node, weights: set[Tensor]) -> str | None:
     proto = with_plain_names(node)
     graph = GraphProto(name="probe", node=[proto])
     for name, tensor in zip(proto.input, node.inputs, strict=True):
@@ -97,22 +106,13 @@ def _ask(node: Node, weights: set[Tensor], remember: bool = True) -> str | None:
     for name, tensor in zip(proto.output, node.outputs, strict=True):
         if name and tensor.elem_type:
             graph.output.append(helper.make_tensor_value_info(name, tensor.elem_type, None))
-    opsets = {"": node.settings.opset, node.domain: node.opset}
+    opsets = {"": node.model.opset, node.domain: node.opset}
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()])
-    if not remember:
-        return _try(model, needs_builder(node))
-    answers, key = node.settings.refusals, model.SerializeToString()
-    if key not in answers:
-        answers[key] = _try(model, needs_builder(node))
-    return answers[key]
-
-
-def _try(model: ModelProto, build: bool) -> str | None:
     try:
         network = parse(model)
     except ParseError as error:
         return error.refusals[0].message.replace("node_of_out0: ", "")
-    return _try_building(network) if build else None
+    return _try_building(network) if _needs_builder(node) else None
 
 
 def _try_building(network: Network) -> str | None:

@@ -1,8 +1,11 @@
 """What `check` finds, and what `rewrite` changed."""
 
+import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+
+from .options import Kind
 
 
 @dataclass(frozen=True)
@@ -13,10 +16,13 @@ class Finding:
     op_type: str
     reason: str
     fixed: bool
+    kind: Kind = "refused"
+    rule: str | None = None  # the one that mends it, by the name that `disable` takes
+    position: int = field(default=sys.maxsize, compare=False, repr=False)  # in the graph
 
 
-def quote_some(names: Sequence[str], limit: int = 8) -> str:
-    shown = ", ".join(f'"{name}"' for name in names[:limit])
+def quote_some(names: Collection[str], limit: int = 8) -> str:
+    shown = ", ".join(f'"{name}"' for name in list(names)[:limit])
     return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
@@ -35,14 +41,22 @@ def _count_by_op(findings: Iterable[Finding]) -> str:
 @dataclass
 class Report:
     findings: list[Finding] = field(default_factory=list)
-    narrowed: list[str] = field(default_factory=list)  # nodes that compute float64 in float32
+    fatal: list[Finding] = field(default_factory=list)  # the unfixed ones that no TensorRT could build
+    doubtful: list[Finding] = field(default_factory=list)  # those that a parse of the whole model may clear
+    stuck: list[Finding] = field(default_factory=list)  # nodes that cannot be spelled in the new opset
+    narrowed: dict[str, None] = field(default_factory=dict)  # nodes that compute float64 in float32
     edges: dict[str, tuple[str, str]] = field(default_factory=dict)  # name: (old dtype, new dtype)
+    true_dtypes: dict[str, str] = field(default_factory=dict)  # of the edges, for the metadata
     opsets: tuple[int, int] = (0, 0)
     transposes_removed: int = 0
 
     @property
     def unfixed(self) -> list[Finding]:
         return [finding for finding in self.findings if not finding.fixed]
+
+    @property
+    def has_mended(self) -> bool:
+        return bool(self.edges) or any(finding.fixed for finding in self.findings)
 
     def summary(self) -> str:
         lines = []

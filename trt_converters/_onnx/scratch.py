@@ -1,60 +1,92 @@
-"""Running a converter for one node: layers in a scratch network, exported and put in the node's place."""
+"""Running a converter: its layers go into a scratch network, and come back from there as ONNX nodes."""
 
+from collections import ChainMap
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import defs
 
-from .._backend import MAX_RANK, Network
-from .._dtypes import carrier_of, from_trt, to_trt
+from .._backend import MAX_RANK, ITensor, Network
+from .._dtypes import DType, carrier_of, from_trt, to_trt
 from .._errors import ConversionError, EvaluationError
-from .._export.fragment import export_fragment
+from .._export.fragment import Fragment, export_fragment
 from .._graph.call import Call
 from .._graph.expr import Expr
 from .._graph.values import Value, carrier_tensor, write
 from .._network import create_network
-from .emit import MARK, Body
+from .carriers import from_carrier, to_carrier
 from .nodes import Node
-from .registry import Rule
-from .structure import all_nodes
-from .tensors import BYTES, MISSING, Tensor, constant_tensor, elem_type_of
+from .reader import Reader
+from .tensors import MISSING, Shape, Tensor, elem_type_of
+
+VisitAll = Callable[[list[Node], Sequence[Tensor | None]], list[Tensor | None]]
 
 
-def convert(rule: Rule, node: Node, body: Body) -> list[Tensor | None]:
-    network = create_network()
+def convert(
+    converter: Callable[..., Any],
+    inputs: Sequence[Tensor | None],
+    node: Node,
+    anchor: Node,
+    visit_all: VisitAll,
+    tables_as_tensors: bool,
+) -> Any:
+    """Place the nodes of `converter(network, *inputs)` before `anchor`, as part of `node`'s replacement."""
+    network, model = create_network(), node.model
     operands: dict[Tensor | None, Any] = {None: None}
-    fed: dict[str, Tensor] = {}
-    for tensor in node.inputs:
-        if tensor in operands:
-            continue
-        if tensor.is_constant and not (rule.tables_as_tensors and tensor.is_table):
+    known: dict[str, Tensor | None] = {}
+    for tensor in filter(None, dict.fromkeys(inputs)):
+        if tensor.is_constant and not (tables_as_tensors and tensor.is_table):
             operands[tensor] = tensor.constant
         else:
-            fed[f"input_{len(fed)}"] = tensor
-            operands[tensor] = _add_input(network, f"input_{len(fed) - 1}", tensor)
-    returned = rule.call(network, node, [operands[tensor] for tensor in node.inputs])
+            operands[tensor] = _add_input(network, name := f"input_{len(known)}", tensor)
+            known[name] = to_carrier(tensor, anchor)
+    returned = converter(network, *(operands[tensor] for tensor in inputs))
+    is_several = isinstance(returned, list | tuple)
+    results: list[Any] = list(returned) if is_several else [returned]
 
-    prefix = body.store.fresh(node.name) + "/"
-    results: list[Tensor | None] = []
-    exported = []
-    for index, (output, value) in enumerate(zip(node.outputs, returned, strict=True)):
-        if output is None or value is None:
-            results.append(None)
-        elif isinstance(value, np.ndarray | np.generic):
-            results.append(constant_tensor(value))
-        else:
-            result = _describe(value, f"{prefix}output_{index}")
-            results.append(result)
-            exported.append((carrier_tensor(network, value), result))
-    if exported:
-        _inline(
-            network,
-            {name: body.carrier(tensor) for name, tensor in fed.items()},
-            exported,
-            node,
-            body,
-            prefix,
+    computed = {
+        f"output_{index}": (index, *_type_of(value), carrier_tensor(network, value))
+        for index, value in enumerate(results)
+        if value is not None and not isinstance(value, np.ndarray | np.generic)
+    }
+    if computed:
+        outputs = [(layer_output, name) for name, (*_, layer_output) in computed.items()]
+        fragment, model.opset = _export(network, list(known), outputs, model.opset)
+        known.update((name, model.constant(array)) for name, array in fragment.constants.items())
+        reader = Reader(
+            anchor, {"": model.opset}, ChainMap({}, known), origin=node.origin or node, is_final=True
         )
-    return results
+        carriers = reader.read_nodes(fragment.nodes, list(computed), {})
+        call = model.fresh(node.name)
+        for index, added in enumerate(reader.added):
+            added.new_name = f"{call}/n{index}"  # as layers are named: by the call that made them
+        for (_, dtype, shape, _), carrier in zip(computed.values(), carriers, strict=True):
+            assert carrier is not None
+            carrier.elem_type = elem_type_of(carrier_of(dtype))
+            carrier.set_dims(shape)
+        for (index, dtype, *_), carrier in zip(
+            computed.values(), visit_all(reader.added, carriers), strict=True
+        ):
+            assert carrier is not None
+            carrier.depends_on_data = any(x is not None and x.depends_on_data for x in inputs)
+            results[index] = from_carrier(carrier, dtype, anchor)
+    results = [model.constant(x) if isinstance(x, np.ndarray | np.generic) else x for x in results]
+    return results if is_several else results[0]
+
+
+def _export(
+    network: Network, inputs: list[str], outputs: list[tuple[ITensor, str]], oldest: int
+) -> tuple[Fragment, int]:
+    """The nodes, in the first opset that has them all."""
+    for opset in range(oldest, max(oldest, defs.onnx_opset_version()) + 1):
+        try:
+            return export_fragment(
+                network, dict(zip(inputs, inputs, strict=True)), outputs, opset=opset, prefix="t"
+            ), opset
+        except EvaluationError as error:
+            failure = error
+    raise ConversionError(str(failure)) from failure
 
 
 def _add_input(network: Network, name: str, tensor: Tensor) -> Any:
@@ -84,45 +116,11 @@ def _may_have_wrapped(tensor: Tensor) -> bool:
     return is_wide and is_data and tensor.may_have_wrapped
 
 
-def _describe(value: Any, name: str) -> Tensor:
+def _type_of(value: Any) -> tuple[DType, Shape]:
     if not isinstance(value, Value) and type(value).__name__ != "ITensor":
         raise ConversionError(f"its converter returned a {type(value).__name__}, which is not a tensor")
     dtype = value.dtype if isinstance(value, Value) else from_trt(value.dtype)
     try:
-        shape = tuple(None if length < 0 else length for length in value.shape)
+        return dtype, tuple(None if length < 0 else length for length in value.shape)
     except ValueError:
         raise ConversionError("its converter made a layer that TensorRT finds invalid") from None
-    tensor = Tensor(name, elem_type_of(dtype), shape)
-    if dtype in BYTES:
-        tensor.carried = name
-    else:
-        tensor.stored = name
-    return tensor
-
-
-def _inline(
-    network: Network,
-    inputs: dict[str, str],
-    results: list[tuple[Any, Tensor]],
-    node: Node,
-    body: Body,
-    prefix: str,
-) -> None:
-    outputs = [(carrier, result.name) for carrier, result in results]
-    try:
-        fragment = export_fragment(network, inputs, outputs, opset=node.settings.opset, prefix=prefix)
-    except EvaluationError as error:
-        raise ConversionError(str(error)) from error
-    shared = {}
-    for initializer in fragment.initializers:
-        name = initializer.name
-        shared[name] = body.store.add_tensor(initializer)
-    for proto in all_nodes(fragment.nodes):
-        proto.input[:] = [shared.get(name, name) for name in proto.input]
-        proto.doc_string = MARK
-    for proto in fragment.nodes:
-        body.append(proto)
-    if any(proto.domain for proto in fragment.nodes):  # ONNX cannot infer through a plugin
-        for _, result in results:
-            carrier = Tensor(result.name, elem_type_of(carrier_of(result.dtype)), result.shape)
-            body.types[result.name] = carrier.type_proto()

@@ -5,17 +5,20 @@ from typing import Any
 
 from ..._dtypes import INT8, Array
 from ..._errors import ConversionError
+from ..analysis.lengths import LONGEST_SHAPE
 from ..expansion import Graph
-from ..inference import LONGEST_SHAPE
 from ..nodes import Node
+from ..options import Kind
 from ..probe import lacks_dtype, refusal
 from ..registry import Function, Predicate, register
 from ..tensors import MISSING, Tensor
 
 
-def converter(op_types: str | Sequence[str], when: Predicate | None = None) -> Callable[[Function], Function]:
+def converter(
+    op_types: str | Sequence[str], when: Predicate | None = None, kind: Kind = "refused", priority: int = 0
+) -> Callable[[Function], Function]:
     """As `onnx_converter`, but a large constant of bytes arrives as a tensor, so that it is not widened."""
-    return register(op_types, "", when, expands=False, tables_as_tensors=True)
+    return register(op_types, "", "converter", when, kind, priority, tables_as_tensors=True)
 
 
 def either(*predicates: Predicate) -> Predicate:

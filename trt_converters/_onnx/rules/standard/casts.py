@@ -6,11 +6,11 @@ import numpy as np
 from onnx import TensorProto
 
 from .... import _ops as tc
-from ...._backend import Network, is_rtx
-from ...._dtypes import ALL, FLOAT16, FLOAT32, INT8, INT32, INT64, UINT8
+from ...._backend import Network
+from ...._dtypes import ALL, FLOAT32, INT8, INT32, INT64, UINT8
 from ...._errors import ConversionError
+from ...analysis.magnitudes import magnitude_of
 from ...expansion import Graph
-from ...magnitudes import magnitude_of
 from ...nodes import Node
 from ...probe import lacks_dtype, refusal
 from ...registry import onnx_expansion
@@ -32,8 +32,8 @@ def _needs_converter(node: Node) -> str | None:
     )
     if not reads or not writes or (x.is_constant and y.dtype in BYTES):
         return lacks_dtype(node)
-    if UINT8 in (x.dtype, y.dtype) and not {x.dtype, y.dtype} & {FLOAT16, FLOAT32} and not is_rtx():
-        return "standard TensorRT casts uint8 only to and from float16 and float32"
+    if reason := node.options.target.refusal(node):
+        return reason
     if (y.dtype in BYTES and is_integer(x) and x.dtype != y.dtype) or _takes_low_word(x, y):
         return f"ONNX wraps a cast to {y.dtype} around, and TensorRT may saturate"
     return None

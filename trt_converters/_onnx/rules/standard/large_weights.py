@@ -19,7 +19,7 @@ def _has_huge_weights(node: Node) -> str | None:
     return "TensorRT has no MatMulInteger" if is_huge and weights.shape[-1] > _COLUMN_MULTIPLE else None
 
 
-@onnx_expansion("MatMulInteger", when=_has_huge_weights)
+@onnx_expansion("MatMulInteger", when=_has_huge_weights, priority=1)
 def by_columns(graph: Graph, node: Node, a: Tensor, b: Tensor, a_zero_point: Any, b_zero_point: Any) -> Any:
     weights, offsets = b.constant, node.constant(3)
     columns = weights.shape[-1]

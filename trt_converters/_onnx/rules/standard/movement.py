@@ -6,13 +6,14 @@ import numpy as np
 
 from .... import _ops as tc
 from ...._backend import Network
-from ...._dtypes import FLOAT32, INT64, carrier_of, reinterpret
+from ...._dtypes import INT64, carrier_of, reinterpret
 from ...._errors import ConversionError
+from ...carriers import floats_as_carrier, table_as_floats
 from ...expansion import Graph
 from ...nodes import Node
 from ...probe import lacks_dtype
 from ...registry import onnx_expansion
-from ...tensors import MISSING, Tensor, elem_type_of
+from ...tensors import MISSING, Tensor
 from ..common import constant_input, converter, either, iota, is_integer, is_refused, lacks_dtype_but_int8
 
 _ALSO_ON_INT8 = ["Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose"]
@@ -28,11 +29,8 @@ def _reads_table(node: Node) -> str | None:
 @onnx_expansion(["Gather", "GatherElements", "GatherND"], when=_reads_table)
 def look_up(graph: Graph, node: Node, table: Tensor, indices: Tensor) -> Any:
     """Only the rows that are picked get widened; the table stays one byte an element."""
-    floats = Tensor(table.name, elem_type_of(FLOAT32), table.shape, stored=graph.body.table_as_floats(table))
-    (picked,) = graph.again(floats, indices)
-    return Tensor(
-        picked.name, table.elem_type, picked.shape, carried=graph.body.from_floats(picked.stored, table)
-    )
+    (picked,) = graph.again(table_as_floats(table, node), indices)
+    return graph.from_carrier(floats_as_carrier(picked, table, node), table.dtype)
 
 
 def _only_overwrites(node: Node) -> str | None:

@@ -14,11 +14,11 @@ from ..common import constant_input, static_length
 _READERS = {"ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength"}
 
 
-def _sequence(node: Node, items: list[Tensor]) -> Tensor:
+def _sequence(graph: Graph, node: Node, items: list[Tensor]) -> Tensor:
     output = node.outputs[0]
     if output.is_output or not output.consumers or any(c.op_type not in _READERS for c in output.consumers):
         raise ConversionError("the sequence is an output, or goes into a subgraph or another op")
-    return Tensor(output.name, items=items)
+    return graph.sequence(items)
 
 
 def _items(sequence: Tensor) -> list[Tensor]:
@@ -37,7 +37,7 @@ def _position(node: Node, index: int, count: int, default: int, highest: int) ->
 
 @onnx_expansion(["SequenceConstruct", "SequenceEmpty"])
 def construct(graph: Graph, node: Node, *items: Tensor) -> Any:
-    return _sequence(node, list(items))
+    return _sequence(graph, node, list(items))
 
 
 @onnx_expansion("SplitToSequence")
@@ -51,21 +51,21 @@ def split(graph: Graph, node: Node, x: Tensor, _: Any) -> Any:
     items = [graph.Slice(x, [start], [end], [axis]) for start, end in zip([0, *ends], ends, strict=False)]
     if sizes is None and not node.attributes["keepdims"]:
         items = [graph.Squeeze(item, [axis]) for item in items]
-    return _sequence(node, items)
+    return _sequence(graph, node, items)
 
 
 @onnx_expansion("SequenceInsert")
 def insert(graph: Graph, node: Node, sequence: Tensor, item: Tensor, _: Any) -> Any:
     items = _items(sequence)
     items.insert(_position(node, 2, len(items), default=len(items), highest=len(items)), item)
-    return _sequence(node, items)
+    return _sequence(graph, node, items)
 
 
 @onnx_expansion(["SequenceAt", "SequenceErase"])
 def take(graph: Graph, node: Node, sequence: Tensor, _: Any) -> Any:
     items = _items(sequence)
     item = items.pop(_position(node, 1, len(items), default=-1, highest=len(items) - 1))
-    return item if node.op_type == "SequenceAt" else _sequence(node, items)
+    return item if node.op_type == "SequenceAt" else _sequence(graph, node, items)
 
 
 @onnx_expansion("SequenceLength")

@@ -5,10 +5,9 @@ An exact cast to int32 costs layers, which the ids, masks and indices of ordinar
 
 from onnx import TensorProto
 
-from .._dtypes import INT32, INT64, UINT32, UINT64, limits_of
-from .emit import MARK
-from .nodes import Node
-from .tensors import Magnitude, Tensor
+from ..._dtypes import INT32, INT64, UINT32, UINT64, limits_of
+from ..nodes import Node
+from ..tensors import Magnitude, Tensor
 
 _GIVE_INDICES = {"ArgMax", "ArgMin", "MaxPool", "NonMaxSuppression", "NonZero", "Shape", "Size"}
 _COPY_FROM_FIRST = {"Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape"}
@@ -36,11 +35,11 @@ def follow_magnitudes(node: Node) -> None:
     for index, y in enumerate(node.outputs):
         if y is None:
             continue
-        y.may_have_wrapped = wraps
+        y.may_have_wrapped |= wraps
         if y.elem_type != TensorProto.INT64:
             continue
         is_index = node.op_type in _GIVE_INDICES or (node.op_type == "TopK" and index == 1)
-        if is_index or node.proto.doc_string == MARK:  # our own products must not sway a second rewrite
+        if is_index or node.is_final:  # our own products must not sway a second rewrite
             y.magnitude = Magnitude.FITS_INT32
         elif node.op_type in _GROW:
             y.magnitude = Magnitude.WIDE

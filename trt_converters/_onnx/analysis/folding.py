@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
-from .._dtypes import Array
-from .nodes import Node
+from ..._dtypes import Array
+from ..nodes import Node
 
 _RANDOM = {"Bernoulli", "Dropout", "Multinomial"}
 
 # The common ops of shape arithmetic, which spare most models the time that onnx.reference takes to load.
 _QUICK: dict[str, Callable[..., Array]] = {
     "Add": lambda _, a, b: a + b,
+    "Cast": lambda node, x: x if x.dtype == node.outputs[0].dtype else _run_reference(node, [x])[0],
     "Concat": lambda node, *parts: np.concatenate(parts, node.attributes["axis"]),
     "Gather": lambda node, x, index: np.take(x, index, node.attributes["axis"]),
     "Identity": lambda _, x: x,
@@ -25,13 +26,16 @@ _QUICK: dict[str, Callable[..., Array]] = {
 }
 
 
+def is_random(node: Node) -> bool:
+    return node.op_type in _RANDOM or node.op_type.startswith("Random")
+
+
 def can_fold(node: Node) -> bool:
     return (
         node.schema is not None
-        and node.op_type not in _RANDOM
-        and not node.op_type.startswith("Random")
         and all(tensor is None or tensor.is_constant for tensor in node.inputs)
-        and not any(attribute.HasField("g") for attribute in node.proto.attribute)
+        and not is_random(node)
+        and not node.bodies
     )
 
 
@@ -76,4 +80,4 @@ def _run_reference(node: Node, inputs: list[Any]) -> list[Any]:
     )
     graph.output.extend(ValueInfoProto(name=name) for name in proto.output)
     feeds = {name: array for name, array in zip(proto.input, inputs, strict=True) if name}
-    return _evaluator()(graph, opsets={"": node.settings.opset, node.domain: node.opset}).run(None, feeds)
+    return _evaluator()(graph, opsets={"": node.model.opset, node.domain: node.opset}).run(None, feeds)

@@ -12,7 +12,7 @@ _MAX_CANDIDATES = 6
 def improve(plan: Plan) -> None:
     for region in _regions(plan):
         roots = {view.root for step in region for view in step.wants(())}
-        roots.update(name for step in region for name in step.node.output if name)
+        roots.update(y for step in region for y in step.node.outputs if y)
         layouts = _candidates(plan, region)
         lowest, best = plan.cost(roots) if layouts else 0, None
         for layout in layouts:
@@ -30,9 +30,9 @@ def _regions(plan: Plan) -> Iterator[list[Step]]:
     sharing: dict[View, list[Step]] = defaultdict(list)
     touched: dict[Step, list[View]] = {}
     for step in plan.steps:
-        if step.rule is not None and step.rule.rank > 1:
-            views = [view for view, rank in step.operands.values() if rank == step.rule.rank]
-            views += [] if step.rule.dropped else [View(name) for name in step.node.output if name]
+        if step.use is not None and step.use.rank > 1:
+            views = [view for view, rank in step.operands.values() if rank == step.use.rank]
+            views += [] if step.use.dropped else [View(y) for y in step.node.outputs if y]
             touched[step] = [view for view in views if not plan.is_foldable(view.root)]
             for view in touched[step]:
                 sharing[view].append(step)
@@ -53,15 +53,15 @@ def _candidates(plan: Plan, region: list[Step]) -> list[Order]:
     """The layouts in which an input of the region exists, or an output is wanted."""
     votes: Counter[Order] = Counter()
     for step in region:
-        rule = step.rule
-        assert rule is not None
+        use = step.use
+        assert use is not None
         for view, rank in step.operands.values():
-            if rank == rule.rank and not plan.is_foldable(view.root):
+            if rank == use.rank and not plan.is_foldable(view.root):
                 votes[between(view.order, plan.stored(view.root))] += 1
-        kept = [axis for axis in range(rule.rank) if axis not in rule.dropped]
-        for order in (order for name in step.node.output for order in plan.wanted[name] if order):
+        kept = [axis for axis in range(use.rank) if axis not in use.dropped]
+        for order in (order for y in step.node.outputs for order in plan.wanted[y] if order):
             moved = dict(zip(kept, (kept[axis] for axis in order), strict=True))
-            votes[tuple(moved.get(axis, axis) for axis in range(rule.rank))] += 1
+            votes[tuple(moved.get(axis, axis) for axis in range(use.rank))] += 1
     del votes[()]
     return [layout for layout, _ in votes.most_common(_MAX_CANDIDATES)]
 
@@ -75,9 +75,7 @@ def _cheapest_part(plan: Plan, region: list[Step], layout: Order) -> list[Step]:
             if old != new:
                 if_staying[old].append(step)
                 if_moving[new].append(step)
-    results = [
-        View(name, order) for step in region for name in step.node.output for order in plan.wanted[name]
-    ]
+    results = [View(y, order) for step in region for y in step.node.outputs for order in plan.wanted[y]]
 
     flow, members = Flow(), set(region)
     for view in dict.fromkeys([*if_staying, *if_moving, *results]):

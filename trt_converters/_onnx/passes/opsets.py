@@ -5,42 +5,29 @@ wraps every Softmax of unknown rank in reshapes. Few ops ever changed their spel
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._errors import ConversionError
-from .inference import infer_outputs
-from .nodes import Node, schema_of
-from .tensors import constant_tensor
-
-OLDEST = 13  # the opset at which rules see a node, and the lowest that our own nodes can be written in
+from ..._dtypes import Array
+from ..._errors import ConversionError
+from ..analysis.inference import infer, infer_outputs
+from ..model import Model
+from ..nodes import Node, schema_of
+from ..report import Finding
 
 Step = Callable[[Node], None]
 
 
-class NeedsOpset(Exception):
-    """The model must be written again, at a later opset."""
-
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
-
-
-def _given(node: Node) -> set[str]:
-    return {attribute.name for attribute in node.proto.attribute}
-
-
-def _set_input(node: Node, index: int, array: Any) -> None:
-    node.inputs += [None] * (index + 1 - len(node.inputs))
-    node.inputs[index] = constant_tensor(array)
+def _set_input(node: Node, index: int, array: Array) -> None:
+    node.set_input(index, node.model.constant(array))
 
 
 def _to_inputs(dtype: Any, **indices: int) -> Step:
     """Attributes that became inputs. A dtype of None stands for the first input's."""
 
     def step(node: Node) -> None:
-        for name in sorted(_given(node) & set(indices)):
+        for name in filter(node.gives, indices):
             wanted = dtype or node.inputs[0].dtype
             if wanted is None:
                 raise ConversionError("the dtype of its input is not known")
@@ -64,23 +51,30 @@ def _refuse(is_lost: Callable[[Node], Any], what: str) -> Step:
 
 
 def _resize(node: Node) -> None:
-    node.inputs.insert(1, None)
+    node.set_input(2, node.input(1))
+    node.set_input(1, None)
     node.edit(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
 
 def _drop_empty_inputs(node: Node) -> None:
-    node.inputs[1:] = [None if tensor is None or tensor.size == 0 else tensor for tensor in node.inputs[1:]]
+    for index, tensor in enumerate(node.inputs):
+        if index and tensor is not None and tensor.size == 0:
+            node.set_input(index, None)
 
 
 def _softmax(node: Node) -> None:
-    """Before opset 13 it ran over all axes from `axis` on. `flattens_first` has the cases that differ."""
+    """Before opset 13 it ran over all axes from `axis` on."""
+    (x,), (y,), axis = node.inputs, node.outputs, node.attributes["axis"]
     node.edit(axis=-1)
-
-
-def flattens_first(node: Node) -> bool:
-    if node.domain or node.opset >= 13 or node.op_type not in ("Softmax", "LogSoftmax", "Hardmax"):
-        return False
-    return node.attributes["axis"] not in (-1, (node.inputs[0].rank or 0) - 1)
+    if axis in (-1, (x.rank or 0) - 1):
+        return
+    rows, shape = node.add_before("Flatten", x, axis=axis), node.add_before("Shape", x)
+    node.set_input(0, rows)
+    y.pass_through(node.after().add_before("Reshape", y, shape))
+    y.info = None
+    for tensor in (rows, shape):
+        assert tensor.producer is not None
+        infer(tensor.producer)
 
 
 def _split(node: Node) -> None:
@@ -108,7 +102,7 @@ def _group_normalization(node: Node) -> None:
 _AXES = _to_inputs(np.int64, axes=1)
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 _BROADCASTING = ("Add", "And", "Div", "Equal", "Gemm", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor")
-_OLD_BROADCAST = _refuse(lambda node: "axis" in _given(node), "broadcasting from a given axis")
+_OLD_BROADCAST = _refuse(lambda node: node.gives("axis"), "broadcasting from a given axis")
 
 # For each op, the opsets at which its spelling changed, in order.
 _STEPS: dict[str, list[tuple[int, Step]]] = {
@@ -145,14 +139,14 @@ _STEPS: dict[str, list[tuple[int, Step]]] = {
 
 
 def require_opset(node: Node) -> None:
-    """Raise NeedsOpset unless the new model's opset has the node as it is spelled."""
-    target, schema = node.settings.opset, node.schema
-    if node.domain or schema is None or schema.since_version <= target:
+    """Raise the model's opset, unless it has the node as it is spelled."""
+    model, schema = node.model, node.schema
+    if node.domain or schema is None or schema.since_version <= model.opset:
         return
-    older = schema_of(node.op_type, target)
-    is_respelled = any(target < opset <= node.opset for opset, _ in _STEPS.get(node.op_type, ()))
-    if older is None or is_respelled or infer_outputs(replace(node, opset=target), older) is None:
-        raise NeedsOpset(schema.since_version)
+    older = schema_of(node.op_type, model.opset)
+    is_respelled = any(model.opset < opset <= node.opset for opset, _ in _STEPS.get(node.op_type, ()))
+    if older is None or is_respelled or infer_outputs(node, older) is None:
+        model.opset = schema.since_version
 
 
 def upgrade(node: Node, target: int) -> None:
@@ -164,5 +158,14 @@ def upgrade(node: Node, target: int) -> None:
     for opset, step in _STEPS.get(node.op_type, ()):
         if node.opset < opset <= target:
             step(node)
-    node.opset = target
-    node.__dict__.pop("attributes", None)
+    node.set_opset(target)
+
+
+def unify_opset(model: Model) -> None:
+    """Respell every node for the opset that the newest one needs."""
+    for node in model.nodes():
+        try:
+            upgrade(node, model.opset)
+        except ConversionError as error:
+            reason = f"other nodes need opset {model.opset}, but {error}"
+            model.report.stuck.append(Finding(node.name, node.op_type, reason, False, position=node.position))

@@ -1,0 +1,1 @@
+"""What is worked out about tensors: dtypes, lengths, constants and magnitudes."""

@@ -1,0 +1,170 @@
+"""Dtypes, lengths and small constants, one node at a time.
+
+ONNX's inference of a whole model loses the rank at the first Reshape to a computed shape. So this asks ONNX
+about single nodes, and `lengths` follows the shape vectors between them.
+"""
+
+from collections.abc import Hashable
+
+from onnx import NodeProto, TypeProto, checker, defs, helper, numpy_helper, shape_inference
+
+from ..nodes import Node, schema_of
+from ..parse import has_importer
+from ..tensors import Tensor, dims_of
+from .folding import can_fold, fold
+from .lengths import ELEMENTWISE, LONGEST_SHAPE, follow_entries, merge_dims, output_dims
+from .magnitudes import follow_magnitudes
+from .symbols import Entries
+
+TensorType = tuple[int, Entries | None]  # an element type, and dims
+
+_POOLS = {"AveragePool", "LpPool", "MaxPool"}
+_IGNORE_VALUES = ELEMENTWISE | {"Concat", "Conv", "Gemm", "MatMul", "Transpose"}
+_KEEP_VALUES = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+
+
+def infer(node: Node) -> None:
+    """Add to what is known of the node's outputs. Their readers are inferred anew if it is news."""
+    outputs = [tensor for tensor in node.outputs if tensor is not None]
+    before = [summary(tensor) for tensor in outputs]
+    key = signature(node, symbolic=True)
+    types = _ask_onnx(node, key)
+    for index, (tensor, (elem_type, dims)) in enumerate(zip(node.outputs, types, strict=True)):
+        if tensor is not None:
+            tensor.elem_type = tensor.elem_type if tensor.narrowed else elem_type or tensor.elem_type
+            merge_dims(tensor, output_dims(node, index, dims, key))
+            trust_declared(tensor)
+    follow_entries(node)
+    _follow_constants(node)
+    follow_magnitudes(node)
+
+    inputs = [tensor for tensor in node.inputs if tensor is not None]
+    if node.op_type in ("Shape", "Size"):
+        reads_shapes, reads_data = True, any(x.has_data_dependent_shape for x in inputs)
+    else:
+        reads_shapes = all(x.from_shapes or x.is_constant for x in inputs)
+        reads_data = any(x.depends_on_data for x in inputs)
+    node.is_inferred = True
+    for tensor, old in zip(outputs, before, strict=True):
+        is_short = tensor.size is not None and tensor.size <= LONGEST_SHAPE
+        tensor.from_shapes = reads_shapes and is_short
+        tensor.depends_on_data = not tensor.is_constant and (reads_data or not is_short)
+        tensor.is_blocked = any(x.is_blocked for x in inputs) and (
+            not tensor.elem_type or tensor.shape is None
+        )
+        if summary(tensor) != old:
+            invalidate_readers(tensor)
+
+
+def summary(tensor: Tensor) -> Hashable:
+    """What the inference of a reader depends on."""
+    return tensor.elem_type, tensor.shape, tensor.is_constant, tensor.is_blocked
+
+
+def invalidate_readers(tensor: Tensor) -> None:
+    for reader, _ in tensor.uses:
+        reader.is_inferred = reader.is_final and reader.is_inferred
+
+
+def trust_declared(tensor: Tensor) -> None:
+    """Lengths in a model go stale when someone makes its inputs dynamic, so only the rank is believed."""
+    if tensor.info is not None:
+        tensor.elem_type = tensor.elem_type or tensor.info.type.tensor_type.elem_type
+        if tensor.shape is None and (dims := dims_of(tensor.info.type)) is not None:
+            tensor.set_dims((None,) * len(dims))
+
+
+def signature(node: Node, symbolic: bool) -> Hashable:
+    """Equal for two nodes that ONNX and the parser cannot tell apart. Large constants count by their type."""
+    reads_values = node.op_type not in _IGNORE_VALUES
+    inputs = tuple(
+        x
+        and (
+            x.elem_type or (x.info and x.info.type.SerializeToString()),
+            x.dims if symbolic else x.shape,
+            reads_values and _is_short_constant(x) and x.constant.tobytes(),
+        )
+        for x in node.inputs
+    )
+    attributes = tuple(a.SerializeToString() for a in node.proto.attribute if a.name not in node.bodies)
+    return node.domain, node.op_type, node.opset, attributes, inputs, tuple(map(bool, node.outputs))
+
+
+def _is_short_constant(x: Tensor) -> bool:
+    return x.is_constant and (x.size or 0) <= LONGEST_SHAPE
+
+
+def with_plain_names(node: Node) -> NodeProto:
+    """A copy of the node whose inputs are in0, in1... and whose outputs are out0, out1..."""
+    return NodeProto(
+        op_type=node.op_type,
+        domain=node.domain,
+        attribute=node.proto.attribute,
+        input=["" if tensor is None else f"in{index}" for index, tensor in enumerate(node.inputs)],
+        output=["" if tensor is None else f"out{index}" for index, tensor in enumerate(node.outputs)],
+    )
+
+
+def infer_outputs(node: Node, schema: defs.OpSchema) -> list[TypeProto] | None:
+    """ONNX's type for each output, or None if the node does not fit the schema."""
+    proto = with_plain_names(node)
+    proto.domain = schema.domain
+    inputs = {name: tensor for name, tensor in zip(proto.input, node.inputs, strict=True) if name}
+    types = {name: tensor.type_proto(symbolic=True) for name, tensor in inputs.items()}
+    known = () if node.op_type in _IGNORE_VALUES else inputs.items()
+    data = {name: numpy_helper.from_array(x.constant) for name, x in known if _is_short_constant(x)}
+    opsets = [helper.make_opsetid(schema.domain, schema.since_version)]
+    try:
+        inferred = shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
+    except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError):
+        return None
+    return [inferred.get(name, TypeProto()) for name in proto.output]
+
+
+def _ask_onnx(node: Node, key: Hashable) -> list[TensorType]:
+    cache, key = node.model.cache, (key, node.is_derived)
+    if key not in cache:
+        opset, types = node.opset, None
+        for opset, schema in _schemas(node):  # noqa: B007
+            if (types := infer_outputs(node, schema)) is not None:
+                break
+        cache[key] = (opset if types else node.opset), types or [TypeProto()] * len(node.outputs), []
+        cache[key][2].extend((t.tensor_type.elem_type, dims_of(t)) for t in cache[key][1])
+    opset, types, tensor_types = cache[key]
+    if opset != node.opset:
+        node.set_opset(opset)
+    for tensor, inferred, (elem_type, _) in zip(node.outputs, types, tensor_types, strict=True):
+        if tensor is not None and not elem_type and inferred.WhichOneof("value") not in (None, "tensor_type"):
+            tensor.info = helper.make_value_info(tensor.name, inferred)  # a sequence or an optional
+    return tensor_types
+
+
+def _schemas(node: Node) -> list[tuple[int, defs.OpSchema]]:
+    """The schemas to try, each with the opset that the node has if it fits."""
+    newest, schema = defs.onnx_opset_version(), node.schema
+    if schema is None and has_importer(node.op_type) and node.domain in ("", "com.microsoft"):
+        schema = schema_of(node.op_type, newest)  # onnxruntime had it before ONNX did
+    if node.op_type in _POOLS and not node.domain and node.attributes.get("ceil_mode"):
+        # Until opset 22, ONNX inferred a last window that runtimes and PyTorch drop.
+        schema = schema_of(node.op_type, max(node.opset, 22))
+    if schema is None:
+        return []
+    found = [(node.opset, schema)]
+    # An expansion may use an op with a dtype or an attribute that came later.
+    for opset in range(node.opset + 1, newest + 1) if node.is_derived and not node.is_final else ():
+        if (later := schema_of(node.op_type, opset, node.domain)) and later.since_version == opset:
+            found.append((opset, later))
+    return found
+
+
+def _follow_constants(node: Node) -> None:
+    if not can_fold(node):
+        return
+    x, y = node.input(0), node.outputs[0]
+    if all(tensor.is_small for tensor in node.tensors):
+        for tensor, array in zip(node.outputs, fold(node) or (), strict=False):
+            if tensor is not None:
+                tensor.set_constant(array)
+    elif node.op_type in _KEEP_VALUES and y.size is not None and not node.is_derived:
+        read, shape = x.read, y.shape
+        y.read = lambda: read().reshape(shape)

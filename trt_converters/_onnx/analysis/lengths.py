@@ -1,0 +1,278 @@
+"""The lengths that ONNX does not infer, and the elements of the vectors that hold lengths."""
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from ..nodes import Node
+from ..tensors import Tensor
+from .symbols import Dim, Entries, is_data_dependent, new_symbol, product, quotient
+
+LONGEST_SHAPE = 64  # the most elements that TensorRT allows in a shape tensor
+
+BROADCASTING = frozenset(
+    """Add Sub Mul Div Mod Pow Max Min Sum Mean PRelu Where And Or Xor Equal Less LessOrEqual Greater
+    GreaterOrEqual BitShift BitwiseAnd BitwiseOr BitwiseXor""".split()  # noqa: SIM905
+)
+POINTWISE = frozenset(
+    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu
+    HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink
+    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
+)
+ELEMENTWISE = BROADCASTING | POINTWISE
+
+# The inputs whose values set the shape of an output.
+_SHAPE_INPUTS = {
+    "AffineGrid": (1,),
+    "CenterCropPad": (1,),
+    "ConstantOfShape": (0,),
+    "Expand": (1,),
+    "Loop": (0,),
+    "OneHot": (1,),
+    "Pad": (1, 3),
+    "Range": (0, 1, 2),
+    "Reshape": (1,),
+    "Resize": (1, 2, 3),
+    "Slice": (1, 2, 3, 4),
+    "Split": (1,),
+    "Tile": (1,),
+    "TopK": (1,),
+}
+_DATA_DEPENDENT = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
+# Their lengths follow from those of their inputs, and from the values of the shape inputs.
+_DETERMINED = BROADCASTING | _SHAPE_INPUTS.keys() - {"Loop"}
+_DETERMINED |= {"AveragePool", "Concat", "Conv", "ConvTranspose", "Flatten", "LpPool", "MatMul", "MaxPool"}
+
+# For ops whose rank ONNX does not always infer.
+_KEEP_DIMS = POINTWISE | {"BitCast", "CastLike", "CumProd", "CumSum", "Expm1", "GroupNormalization", "Log1p"}
+_KEEP_DIMS |= {
+    "MeanVarianceNormalization",
+    "SimplifiedLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
+}
+_KEEP_RANK = {
+    "CenterCropPad",
+    "DFT",
+    "MaxUnpool",
+    "Pad",
+    "Resize",
+    "Slice",
+    "Split",
+    "Tile",
+    "TopK",
+    "Upsample",
+}
+_KEEP_RANK |= {"AveragePool", "Conv", "ConvInteger", "ConvTranspose", "DeformConv", "LpPool", "MaxPool"}
+_RANKS = {"BlackmanWindow": 1, "HammingWindow": 1, "HannWindow": 1, "Range": 1, "Flatten": 2, "Gemm": 2}
+_RANKS |= {"MelWeightMatrix": 2, "NonMaxSuppression": 2, "NonZero": 2, "RoiAlign": 4, "STFT": 4}
+_KEEP_ENTRIES = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+
+
+def mark_shape_setters(nodes: Iterable[Node]) -> None:
+    """Set `sets_shape`, for nodes from the last to the first."""
+    for node in nodes:
+        indices: Iterable[int] = _SHAPE_INPUTS.get(node.op_type, ())
+        if node.op_type not in ("Shape", "Size") and any(
+            y is not None and y.sets_shape for y in node.outputs
+        ):
+            indices = range(len(node.inputs))
+        for tensor in filter(None, map(node.input, indices)):
+            tensor.sets_shape = True
+
+
+def merge_dims(tensor: Tensor, dims: Entries | None) -> None:
+    """A symbol that the tensor has stays, since its readers know it, unless the length is now fixed."""
+    if dims is not None and tensor.dims is not None and len(dims) == len(tensor.dims):
+        dims = tuple(new if isinstance(new, int) else old for old, new in zip(tensor.dims, dims, strict=True))
+    if dims is not None and dims != tensor.dims:
+        tensor.set_dims(dims)
+
+
+def entries_of(tensor: Tensor | None) -> Entries | None:
+    """The elements of a shape vector, with None for each that is not known."""
+    if tensor is None or tensor.size is None or tensor.size > LONGEST_SHAPE or len(tensor.shape or ()) > 1:
+        return None
+    if tensor.is_constant and tensor.dtype.kind in "iu":
+        return tuple(np.ravel(tensor.constant).tolist())
+    return tensor.entries or (None,) * tensor.size
+
+
+def output_dims(node: Node, index: int, inferred: Entries | None, signature: Hashable) -> Entries | None:
+    """ONNX's dims for an output, completed. Nodes of one signature get the same symbols where they must."""
+    if inferred is not None and None not in inferred:
+        return inferred
+    own = _own_dims(node, index) if node.input(0) is not None else None
+    if inferred is None or own is None or len(own) != len(inferred):
+        dims = own if inferred is None else inferred
+    else:
+        dims = tuple(b if a is None else a for a, b in zip(inferred, own, strict=True))
+    if dims is None or None not in dims:
+        return dims
+
+    setters = [x for x in map(node.input, _SHAPE_INPUTS.get(node.op_type, ())) if x is not None]
+    from_data = node.op_type in _DATA_DEPENDENT or any(x.depends_on_data for x in setters)
+    from_data = from_data or any(x is not None and x.has_data_dependent_shape for x in node.inputs)
+    # A tensor stands for its own values, where those are not known.
+    values = tuple(e if (e := entries_of(x)) is not None and None not in e else x for x in setters)
+    is_determined = node.op_type in _DETERMINED and all(x is None or x.dims is not None for x in node.inputs)
+    symbols = node.model.cache.setdefault((signature, values, index), {}) if is_determined else {}
+    return tuple(
+        symbols.setdefault(axis, new_symbol(from_data)) if dim is None else dim
+        for axis, dim in enumerate(dims)
+    )
+
+
+def _own_dims(node: Node, index: int) -> Entries | None:
+    op_type, x = node.op_type, node.inputs[0]
+    if op_type in _KEEP_DIMS:
+        return x.dims if index == 0 else None
+    if op_type in BROADCASTING:
+        operands = [tensor.dims for tensor in node.inputs]
+        return None if None in operands else _broadcast(*operands)
+    if op_type in ("ConstantOfShape", "Expand", "Reshape"):
+        return _from_target(node, x, entries_of(node.inputs[-1]))
+    if op_type == "Range" and [entries_of(bound) for bound in node.inputs[::2]] == [(0,), (1,)]:
+        limit = entries_of(node.inputs[1]) or (None,)
+        return limit if isinstance(limit[0], str) else (None,)
+    if op_type in _RANKS:
+        return (None,) * _RANKS[op_type]
+    if op_type == "Transpose" and node.gives("perm"):
+        return (None,) * len(node.attributes["perm"])
+    if op_type == "Col2Im" and node.inputs[1].size is not None:
+        return (None,) * (2 + node.inputs[1].size)
+    if x.dims is None:
+        return None
+    if op_type == "Slice":
+        return _sliced(node, x.dims)
+    return (None,) * rank if (rank := _rank(node, len(x.dims))) is not None else None
+
+
+def _broadcast(*operands: Entries) -> Entries:
+    rank = max(map(len, operands))
+    dims = []
+    for lengths in zip(*((1,) * (rank - len(operand)) + operand for operand in operands), strict=True):
+        others = set(lengths) - {1}
+        fixed = [length for length in others if isinstance(length, int)]
+        dims.append(fixed[0] if fixed else None if len(others) > 1 else next(iter(others), 1))
+    return tuple(dims)
+
+
+def _from_target(node: Node, x: Tensor, target: Entries | None) -> Entries | None:
+    if target is None or node.op_type == "ConstantOfShape":
+        return target
+    if node.op_type == "Expand":
+        return None if x.dims is None else _broadcast(x.dims, target)
+    dims = list(target)
+    if not node.attributes.get("allowzero"):
+        copied = (x.dims or ()) + (None,) * len(dims)
+        dims = [copied[axis] if length == 0 else length for axis, length in enumerate(dims)]
+    known = [length for length in dims if length is not None and _is_length(length)]
+    rest = (
+        quotient(product(x.dims), product(known))
+        if x.dims is not None and len(known) == len(dims) - 1
+        else None
+    )
+    return tuple(length if length is not None and _is_length(length) else rest for length in dims)
+
+
+def _is_length(entry: Dim) -> bool:
+    return isinstance(entry, str) or entry >= 0
+
+
+def _sliced(node: Node, dims: Entries) -> Entries:
+    starts, ends, axes, steps = (entries_of(node.input(index)) for index in range(1, 5))
+    if node.input(3) is None and starts is not None:
+        axes = tuple(range(len(starts)))
+    if not dims or axes is None or not all(isinstance(axis, int) for axis in axes):
+        return (None,) * len(dims)
+    result = list(dims)
+    for place, axis in enumerate(int(axis or 0) % len(dims) for axis in axes):
+        start, end, step = (
+            bound[place] if bound and place < len(bound) else None for bound in (starts, ends, steps)
+        )
+        reaches_end = end == dims[axis] or (isinstance(end, int) and end >= 2**31 - 1)
+        if not (start == 0 and reaches_end and (step == 1 or node.input(4) is None)):
+            result[axis] = None
+    return tuple(result)
+
+
+def _rank(node: Node, rank: int) -> int | None:
+    """For ops whose axes or lengths are computed."""
+    op_type, count = node.op_type, node.input(1) and node.inputs[1].size
+    is_reduction = op_type.startswith("Reduce")
+    if op_type in _KEEP_RANK or (is_reduction and node.attributes.get("keepdims")):
+        return rank
+    if op_type == "OneHot":
+        return rank + 1
+    if op_type == "AffineGrid" and count:
+        return count
+    if op_type == "Compress":
+        return rank if node.gives("axis") else 1
+    if count and (is_reduction or op_type in ("Squeeze", "Unsqueeze")):
+        return rank + count if op_type == "Unsqueeze" else rank - count
+    return None
+
+
+def follow_entries(node: Node) -> None:
+    """Work out the elements of the node's output, if that is a vector of lengths."""
+    x, y = node.input(0), next(iter(node.outputs), None)
+    if node.domain or x is None or y is None or y.size is None or y.size > LONGEST_SHAPE or len(y.shape) > 1:
+        return
+    entries = _entries(node, x, y)
+    if entries is not None and len(entries) == y.size:
+        if all(isinstance(entry, int) for entry in entries):
+            y.set_constant(np.array(entries, y.dtype).reshape(y.shape))
+        else:
+            y.entries = entries
+
+
+def _entries(node: Node, x: Tensor, y: Tensor) -> Entries | None:
+    op_type = node.op_type
+    if op_type in ("Shape", "Size") and x.dims is not None:
+        span = x.dims[node.attributes.get("start", 0) : node.attributes.get("end")]
+        return span if op_type == "Shape" else (product(span),)
+    if y.dtype is None or y.dtype.kind not in "bi" or not any(t and t.entries for t in node.inputs):
+        return None
+    operands = [entries_of(tensor) for tensor in node.inputs if tensor is not None]
+    parts = [part for part in operands if part is not None]
+    if len(parts) < len(operands):
+        return None
+    if op_type == "Concat":
+        return tuple(entry for part in parts for entry in part)
+    if op_type in _KEEP_ENTRIES:
+        fits = y.dtype.itemsize == 8 or all(not isinstance(n, int) or abs(n) < 2**31 for n in parts[0])
+        return parts[0] if fits and y.dtype.itemsize >= 4 else None
+    if op_type == "Gather" and (indices := node.constant(1)) is not None:
+        is_inside = all(-len(parts[0]) <= index < len(parts[0]) for index in indices.flat)
+        return tuple(parts[0][index] for index in indices.flat) if is_inside else None
+    if op_type == "Slice" and all(tensor is None or tensor.is_constant for tensor in node.inputs[1:]):
+        start, end, step = (None if (a := node.constant(i)) is None else int(a.flat[0]) for i in (1, 2, 4))
+        return parts[0][start:end:step] if step != 0 else None
+    if op_type in ("Add", "Div", "Equal", "Mul", "Where"):
+        if op_type == "Where" and x.is_constant:
+            parts[0] = tuple(map(int, x.constant.flat))
+        spread = [part * (y.size or 0) if len(part) == 1 else part for part in parts]
+        return tuple(_combine(node, *row) for row in zip(*spread, strict=False))
+    return None
+
+
+def _combine(node: Node, a: Dim | None, b: Dim | None, c: Dim | None = None) -> Dim | None:
+    if node.op_type == "Where":
+        return None if a is None else b if a else c
+    if a is None or b is None:
+        return None
+    if node.op_type == "Equal":  # exporters look for -1 in the shape of an Expand
+        is_fixed = isinstance(a, int) and isinstance(b, int)
+        return 1 if a == b else 0 if is_fixed or not (_is_length(a) and _is_length(b)) else None
+    if not (_is_length(a) and _is_length(b)):
+        return None
+    if node.op_type == "Mul":
+        return product([a, b])
+    if node.op_type == "Div":
+        return quotient(a, b)
+    if isinstance(a, int) and isinstance(b, int):
+        return a + b
+    from_data = is_data_dependent(a) or is_data_dependent(b)
+    return (
+        node.model.cache.setdefault(("sum", frozenset((a, b))), new_symbol(from_data)) if a and b else a or b
+    )

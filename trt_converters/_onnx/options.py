@@ -1,0 +1,22 @@
+"""What the user chose for a rewrite."""
+
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from .parse import BaseDir
+from .targets import Target, find_target
+
+# Why a rule exists: TensorRT refuses the node, gets it wrong, may get it wrong, or runs the result faster.
+Kind = Literal["refused", "miscomputed", "precaution", "optimisation"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+@dataclass(frozen=True)
+class Options:
+    kernels: bool = False
+    base_dir: BaseDir = None
+    target: Target = field(default_factory=find_target)
+    disabled: frozenset[str] = frozenset()  # the names of rules, and kinds
+
+    def allows(self, name: str, kind: Kind) -> bool:
+        return name not in self.disabled and kind not in self.disabled

@@ -1,0 +1,1 @@
+"""The passes of the rewriter. `pipeline.PASSES` has their order."""

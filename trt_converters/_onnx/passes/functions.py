@@ -1,0 +1,73 @@
+"""Putting back the calls of local functions, which were all inlined when the model was read."""
+
+from collections.abc import Iterable
+
+from onnx import FunctionProto, NodeProto
+
+from ..model import Model
+from ..nodes import Node
+from ..parse import has_importer
+from ..structure import all_nodes, called_by, subgraphs
+from ..tensors import MISSING, Tensor
+
+
+def restore_calls(model: Model) -> None:
+    """A call stays a call unless something in its body changed, or the parser would misread it."""
+    restored: set[Node] = set()
+    if model.opset == model.source_opset:
+        for call, results in reversed(model.calls.items()):  # inner calls first: they change the outer ones
+            if call not in model.changed_calls and (reason := _obstacle(call, results)):
+                model.note(call, reason, "miscomputed")
+                model.mark_changed(call)
+        for call, results in model.calls.items():
+            is_whole = all(
+                x is None or (x.producer and call in _callers(x.producer) and x.body) for x in results
+            )
+            if call not in model.changed_calls and is_whole and restored.isdisjoint(_callers(call)):
+                _restore(call, results)
+                restored.add(call)
+    for call in model.calls.keys() - restored:
+        call.remove()
+
+
+def _callers(node: Node) -> list[Node]:
+    return [] if node.call is None else [node.call, *_callers(node.call)]
+
+
+def _restore(call: Node, results: list[Tensor | None]) -> None:
+    call.move_after(next(x.producer for x in results if x is not None and x.producer))
+    call.is_final = call.is_inferred = True
+    for tensor, result in zip(call.outputs, results, strict=True):
+        if tensor is not None and result is not None:
+            tensor.elem_type = result.elem_type
+            tensor.set_dims(result.dims)
+            result.replace_with(tensor)
+
+
+def _obstacle(call: Node, results: list[Tensor | None]) -> str | None:
+    if any(x is not None and (x.narrowed or x.dtype in MISSING) for x in (*call.inputs, *results)):
+        return "TensorRT cannot pass these arguments to a function"
+    return _misreading(call.model.functions[called_by(call.proto)], call)
+
+
+def _misreading(function: FunctionProto, call: Node) -> str | None:
+    """Why NVIDIA's parser cannot be left to make this call. Most of these give wrong values, and no error."""
+    if len(call.inputs) != len(function.input) or None in call.inputs:
+        return "TensorRT cannot leave out an argument of a function"
+    if has_importer(function.name):
+        return f"TensorRT takes this function for ONNX's own {function.name}"
+    if sum(name == function.name for _, name, _ in call.model.functions) > 1:
+        return "TensorRT cannot tell apart functions that differ only in domain or overload"
+    parameters = list(function.input)
+    for index, names in enumerate(zip(call.proto.input, (x.name for x in call.inputs), strict=True)):
+        if not set(names).isdisjoint(parameters[:index] + parameters[index + 1 :]):
+            return "TensorRT mixes up an argument with another parameter of the same name"
+    given = {attribute.name for attribute in call.proto.attribute}
+    nested = [node for outer in function.node for graph in subgraphs(outer) for node in all_nodes(graph.node)]
+    if not _referred_to(function.node) <= given or _referred_to(nested):
+        return "TensorRT misreads a function's attribute that the call leaves out, or that a subgraph reads"
+    return None
+
+
+def _referred_to(nodes: Iterable[NodeProto]) -> set[str]:
+    return {attribute.ref_attr_name for node in nodes for attribute in node.attribute} - {""}

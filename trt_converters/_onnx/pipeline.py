@@ -1,0 +1,66 @@
+"""The passes of `rewrite`, in order."""
+
+from onnx import ModelProto
+
+from .._plugins.draft import drafting
+from . import rules  # noqa: F401  (registers the built-in rules)
+from .options import Options
+from .passes.analyse import analyse
+from .passes.clean import merge_repeated_nodes, remove_dead_nodes
+from .passes.dtypes import check_edges, lower_dtypes
+from .passes.functions import restore_calls
+from .passes.layout import layout
+from .passes.legalise import fuse, legalise
+from .passes.loops import loop_limits
+from .passes.opsets import unify_opset
+from .reader import read_model
+from .registry import Pass
+from .report import Report
+from .writer import write_model
+
+PASSES: list[Pass] = [
+    # Until `lower_dtypes`, every tensor has its true dtype.
+    analyse,
+    fuse,
+    legalise,
+    check_edges,
+    restore_calls,
+    remove_dead_nodes,
+    lower_dtypes,
+    # From here on the graph is plain ONNX that TensorRT takes.
+    loop_limits,
+    merge_repeated_nodes,
+    remove_dead_nodes,
+    unify_opset,
+    layout,
+]
+
+
+def run_passes(
+    source: ModelProto, options: Options, passes: list[Pass] = PASSES
+) -> tuple[ModelProto | None, Report]:
+    """The new model, or None if the report has a fatal finding."""
+    model = read_model(source, options)
+    report = model.report
+    with drafting(options.kernels):  # any TensorRT can write a plugin node
+        for run in passes:
+            run(model)
+            if report.fatal and run is check_edges:
+                break
+    if report.has_mended:
+        report.fatal += report.stuck
+        report.findings += report.stuck
+    report.findings = sorted(dict.fromkeys(report.findings), key=lambda finding: finding.position)
+    if report.fatal:
+        return None, report
+    if (
+        model.opset != model.source_opset
+        and not report.has_mended
+        and (report.stuck or not report.transposes_removed)
+    ):
+        report.opsets, report.transposes_removed = (model.source_opset, model.source_opset), 0
+        unchanged = ModelProto()
+        unchanged.CopyFrom(source)
+        return unchanged, report
+    report.opsets = model.source_opset, model.opset
+    return write_model(model), report
