@@ -90,6 +90,8 @@ def test_docstrings():
 def test_scripts(script, tmp_path):
     if script.name == "minilm.py":
         download_minilm()
+    if script.name == "smollm2.py":
+        pytest.importorskip("onnxruntime_genai")
     assert run([str(script)], tmp_path)
 
 
