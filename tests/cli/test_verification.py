@@ -74,6 +74,19 @@ def test_float16_overflow_is_seen(body, size, agrees):
     assert agrees or 'overflows: "s", of Mul node "square", reaches 9e+04' in result.cause
 
 
+def test_float16_inside_a_model_widens_the_tolerance_of_float32_outputs():
+    def scaling(factor, inner):
+        body = f"h = Cast<to={inner}>(x) f = Cast<to=1>(h) y = Mul(f, k)"
+        return make("(float[4] x) => (float[4] y)", body, k=np.float32(factor))
+
+    cases = [(1.002, 10), (1.02, 10), (1.002, 1)]
+    assert [compared(scaling(1, inner), scaling(k, inner)).agrees for k, inner in cases] == [
+        True,
+        False,
+        False,
+    ]
+
+
 def test_guessed_lengths_suit_a_decoder():
     inputs = "float[b,sequence_length] x, float[b,total_sequence_length] m, float[b,past_sequence_length] p"
     model = make(f"({inputs}) => (float[?,?] y)", "y = Neg(x)")

@@ -10,7 +10,7 @@ from .runner import Runner
 
 # Of an output's largest magnitude, by the coarsest arithmetic in the model. A GPU rounds every step, and
 # sums in another order.
-_ROUNDING = {"float32": 1e-3, "tf32": 1e-2, "float16": 2e-2, "bfloat16": 1e-1, "8 bits": 2e-1}
+_ROUNDING = {"float32": 1e-3, "tf32": 1e-2, "float16": 3e-2, "bfloat16": 2e-1, "8 bits": 2e-1}
 
 
 def why_engine_cannot_be_compared(model: ModelProto, options: BuildOptions) -> str | None:

@@ -11,7 +11,7 @@ from ..._dtypes import Array
 from ..._errors import EvaluationError
 from ..origins import Origins
 from ..structure import all_nodes
-from .comparison import Comparison, compare
+from .comparison import Comparison, compare, half_rounding
 from .editing import inferred_types
 from .inputs import Feeds, attempts, axis_names, guess_shapes, input_shapes, inputs_of, read_feeds, true_dtype
 from .locating import first_difference
@@ -76,8 +76,10 @@ def verify(
     if (in_full := _in_full_precision(original)) is not None:
         notes.append("The original's accuracy_level, which lets onnxruntime round activations, was ignored.")
         original, rewritten = in_full, _in_full_precision(rewritten) or rewritten
-    is_random = len(given) < len(inputs_of(original))
-    inputs, expected = _first_that_runs(CpuModel(original, base_dir, False, kernels), trials, is_random)
+    try:
+        inputs, expected = _first_that_runs(CpuModel(original, base_dir, False, kernels), trials)
+    except EvaluationError as error:
+        raise EvaluationError(f"{error}{_advise(original, given, {*shapes, *given}, dims or {})}") from error
 
     def run_original(model: ModelProto) -> Feeds:
         return CpuModel(model, base_dir, is_rewritten=False, kernels=kernels).run(inputs)
@@ -85,8 +87,11 @@ def verify(
     def run_rewritten(model: ModelProto) -> Feeds:
         return CpuModel(model, rewritten_dir or base_dir, is_rewritten=True, kernels=kernels).run(inputs)
 
+    types = inferred_types(rewritten)
+    rounding = half_rounding(types.values())
+
     def judge(actual: Feeds) -> Verification:
-        comparisons = [compare(name, actual[name], value, tolerance) for name, value in expected.items()]
+        comparisons = [compare(name, actual[name], y, tolerance, rounding) for name, y in expected.items()]
         return Verification(inputs, expected, comparisons, notes)
 
     result = judge(run_rewritten(rewritten))
@@ -94,22 +99,30 @@ def verify(
         result.cause = first_difference(
             original, rewritten, origins, run_original, run_rewritten, tolerance == 0
         )
-    elif not kernels and (guarded := with_overflow(rewritten, origins)):
+    elif not kernels and (guarded := with_overflow(rewritten, types, origins)):
         actual = run_rewritten(guarded.model)
         if (overflow := guarded.explain(actual)) and not (narrowed := judge(actual)).agrees:
             result, narrowed.cause = narrowed, overflow
     return result
 
 
-def _first_that_runs(original: CpuModel, trials: Iterator[Feeds], is_random: bool) -> tuple[Feeds, Feeds]:
-    failure = None
+def _first_that_runs(original: CpuModel, trials: Iterator[Feeds]) -> tuple[Feeds, Feeds]:
+    failures = []
     for feeds in trials:
         try:
             return feeds, original.run(feeds)
         except EvaluationError as error:
-            failure = error
-    advice = "\nIf random inputs do not suit it, give --inputs." if is_random else ""
-    raise EvaluationError(f"{failure}{advice}")
+            failures.append(error)
+    raise failures[-1]
+
+
+def _advise(model: ModelProto, given: Feeds, with_shapes: set[str], dims: Mapping[str, int]) -> str:
+    if len(given) == len(inputs_of(model)):
+        return ""
+    labels = (label for name, x in axis_names(model).items() if name not in with_shapes for label in x)
+    guessed = ", ".join(dict.fromkeys(label for label in labels if label and label not in dims))
+    lengths = f" The lengths of {guessed} were guessed; --dim NAME=LENGTH sets one." if guessed else ""
+    return f"\nIf random inputs do not suit it, give --inputs.{lengths}"
 
 
 def _in_full_precision(model: ModelProto) -> ModelProto | None:

@@ -1,13 +1,18 @@
 """Whether two arrays agree, and by how much they differ."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TensorProto, TypeProto
 
 from ..._dtypes import FLOAT64, Array
 
 # Of an output's largest magnitude. A changed layout or formula rounds in another order.
 _RELATIVE_TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-4}
+_HALF_EPSILONS = {TensorProto.FLOAT16: 2**-10, TensorProto.BFLOAT16: 2**-7}
+_FEWEST_STEPS, _MOST_STEPS = 4**2, 25**2
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,13 @@ class Comparison:
     output: str
     agrees: bool
     detail: str
+
+
+def half_rounding(types: Iterable[TypeProto]) -> float:
+    """What a model's 16-bit tensors may add up to, whatever its outputs' dtype: the root of their number."""
+    counts = Counter(kind.tensor_type.elem_type for kind in types)
+    steps = {dtype: min(max(counts[dtype], _FEWEST_STEPS), _MOST_STEPS) for dtype in _HALF_EPSILONS}
+    return max((x * steps[dtype] ** 0.5 for dtype, x in _HALF_EPSILONS.items() if counts[dtype]), default=0)
 
 
 def compare(

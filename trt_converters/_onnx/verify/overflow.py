@@ -5,14 +5,15 @@ onnxruntime computes float16 nodes in float32, and does not narrow the values th
 
 import copy
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper
 
 from ..origins import Origin, Origins
 from ..structure import opsets_of
-from .editing import Nodes, graphs_of, inferred_types, replace_nodes
+from .editing import Nodes, graphs_of, replace_nodes
 from .inputs import Feeds
 
 _OVERFLOWS = np.float32(65520)  # the least that rounds to infinity
@@ -46,11 +47,9 @@ class Guarded(NamedTuple):
         )
 
 
-def with_overflow(model: ModelProto, origins: Origins) -> Guarded | None:
+def with_overflow(model: ModelProto, types: Mapping[str, TypeProto], origins: Origins) -> Guarded | None:
     """A copy in which a float16 value beyond the dtype's range is infinite. None if there is no float16."""
-    halves = {
-        x for x, kind in inferred_types(model).items() if kind.tensor_type.elem_type == TensorProto.FLOAT16
-    }
+    halves = {x for x, kind in types.items() if kind.tensor_type.elem_type == TensorProto.FLOAT16}
     if not halves or opsets_of(model).get("", 0) < _OLDEST_OPSET:
         return None
     model = copy.deepcopy(model)
