@@ -59,7 +59,11 @@ def _extreme(a: Expr, b: Expr, greatest: bool) -> Expr:
     return where(a_wins, a, b)
 
 
-def saturate(x: Expr, low: float, high: float, nan: ExprLike) -> Expr:
+def saturate(x: Expr, low: float, high: float, nan: float) -> Expr:
+    if nan == low:
+        return where(x > low, smaller(x, high), low)
+    if nan == high:
+        return where(x < high, larger(x, low), high)
     return where(is_nan(x), nan, smaller(larger(x, low), high))
 
 

@@ -1,5 +1,6 @@
 """Quantisation by the range of the data. Each scheme follows its source's order of float32 operations."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -22,6 +23,7 @@ __all__ = ["dynamic_quantize"]
 Quantized = tuple[Expr, Expr, Expr | None]
 
 _USES = 100  # about how often the tree of q holds that of x
+_ONE_KERNEL = 8192  # elements; the builder fuses the whole quantisation of this many
 _ROW_LENGTHS = range(32, 2**14 + 1)  # long enough to shrink the data, short enough for one block
 
 
@@ -83,24 +85,29 @@ class _Data:
         self.x, self.per_row = x, per_row
         self._axes = [x.rank - 1] if per_row else list(range(x.rank))
 
-    def _ends(self, for_low: Expr, for_high: Expr) -> tuple[Expr, Expr]:
-        last = self.x.rank - 1
-        if self.per_row or last < 1 or self.x.shape[last] not in _ROW_LENGTHS:
-            return shapes.reduce(for_low, "MIN", self._axes), shapes.reduce(for_high, "MAX", self._axes)
+    def _extents(self, for_low: Expr, for_high: Expr) -> tuple[Expr, Expr]:
+        """The negated minimum of one tensor, and the maximum of the other."""
+        shape, last = self.x.shape, self.x.rank - 1
+        is_small = -1 not in shape and math.prod(shape) <= _ONE_KERNEL
+        if self.per_row or last < 1 or shape[last] not in _ROW_LENGTHS or is_small:
+            return -shapes.reduce(for_low, "MIN", self._axes), shapes.reduce(for_high, "MAX", self._axes)
         # Reductions of rows fuse with whatever produced x, and then one small reduction finds both ends.
         rows = [-shapes.reduce(for_low, "MIN", [last]), shapes.reduce(for_high, "MAX", [last])]
         ends = shapes.reduce(shapes.concatenate(rows, last), "MAX", range(last))
-        return -shapes.along(ends, last, 0, 1), shapes.along(ends, last, 1, 1)
+        first, second = (Expr.constant(ends.call, [index], INT32) for index in (0, 1))
+        return shapes.gather(ends, first, last), shapes.gather(ends, second, last)
 
     def range(self) -> tuple[Expr, Expr]:
         missing = is_nan(self.x)
-        low, high = self._ends(where(missing, np.inf, self.x), where(missing, -np.inf, self.x))
+        negated_low, high = self._extents(where(missing, np.inf, self.x), where(missing, -np.inf, self.x))
+        low = -negated_low
         return where(low > high, 0, low), where(low > high, 0, high)
 
-    def range_with_zero(self) -> tuple[Expr, Expr]:
-        numbers = where(is_nan(self.x), 0, self.x)
-        low, high = self._ends(numbers, numbers)
-        return smaller(low, 0), larger(high, 0)
+    def extents_from_zero(self) -> tuple[Expr, Expr]:
+        """How far the range reaches below 0 and above it."""
+        below, above = self._extents(where(self.x < 0, self.x, 0), where(self.x > 0, self.x, 0))
+        may_be_empty = min(self.x.shape, default=1) < 1
+        return (larger(below, 0), larger(above, 0)) if may_be_empty else (below, above)
 
     def peak(self) -> Expr:
         return abs(larger(shapes.reduce(where(is_nan(self.x), 0, abs(self.x)), "MAX", self._axes), 0))
@@ -125,9 +132,10 @@ def _mnn(data: _Data) -> Quantized:
 
 
 def _onnx(data: _Data) -> Quantized:
-    low, high = data.range_with_zero()
-    scale = where(high.equals(low), 1, divide(high - low, 255))
-    zero_point = round_half_even(saturate(-divide(low, scale), 0, 255, nan=255))
+    below, above = data.extents_from_zero()
+    span = above + below
+    scale = where(span.equals(0), 1, divide(span, 255))
+    zero_point = round_half_even(saturate(divide(below, scale), 0, 255, nan=255))
     q = saturate(round_half_even(divide(data.x, scale)) + zero_point, 0, 255, nan=0)
     return q.to(INT32), scale, zero_point.to(INT32)
 
