@@ -37,32 +37,39 @@ def _limbs(dtype: DType, x: Expr) -> list[Expr]:
     return [*limbs, x.to(FLOAT32)]
 
 
-def _table_indices(dtype: DType, operands: Sequence[Expr]) -> list[Expr]:
-    """Numbers below 256, highest first: the bytes of one operand, or the nibbles of two side by side."""
-    digit_bits = 8 // len(operands)
-    indices = []
+def _digits(dtype: DType, operands: Sequence[Expr], bits: int) -> list[Expr]:
+    """The digits of one operand, or of two side by side, as floats. The highest comes first."""
+    is_signed = dtype.kind == "i" or integers.uses_sign_bit(dtype)
+    digits: list[Expr] = []
     for limbs in zip(*(_limbs(dtype, x) for x in operands), strict=True):
+        top = min(width_of(dtype), 16)
         prefixes = []
-        for shift in range(min(width_of(dtype), 16), -1, -digit_bits):
+        for shift in range(top if is_signed and not digits else top - bits, -1, -bits):
             shifted = [floor(limb * 2.0**-shift) if shift else limb for limb in limbs]
-            prefixes.append(shifted[0] if len(shifted) == 1 else shifted[0] * 16 + shifted[1])
-        indices += [longer - shorter * 2**digit_bits for shorter, longer in pairwise(prefixes)]
-    return indices
+            prefixes.append(shifted[0] if len(shifted) == 1 else shifted[0] * 2**bits + shifted[1])
+        digits += [] if is_signed and not digits else prefixes[:1]
+        digits += [longer - shorter * 2**bits for shorter, longer in pairwise(prefixes)]
+    return digits
 
 
-def _by_nibbles(dtype: DType, operation: np.ufunc, a: Expr, b: Expr) -> Expr:
-    table = operation(_BYTES // 16, _BYTES % 16).astype(a.dtype)
-    top, *others = _table_indices(dtype, [a, b])
+def bitwise_function(dtype: DType, function: Callable[..., Array], operands: Sequence[Expr]) -> Expr:
+    """Any function of two or three integers that treats each bit alike, from a table of their nibbles."""
+    indices = _digits(dtype, operands[-2:], 4)
+    if len(operands) == 3:  # apart, since float32 does not hold three limbs side by side
+        indices = [
+            first * 256 + rest for first, rest in zip(_digits(dtype, operands[:1], 4), indices, strict=True)
+        ]
+    table = (function(*np.indices([16] * len(operands))) & 15).astype(operands[0].dtype).ravel()
     unsigned = dtype.kind == "u" and integers.is_narrow(dtype)
-    result = look_up(table if unsigned else (table ^ 8) - 8, top)
-    for index in others:
+    result = look_up(table if unsigned else (table ^ 8) - 8, indices[0])
+    for index in indices[1:]:
         result = result * 16 + look_up(table, index)
     return result
 
 
 def _sum_over_bytes(dtype: DType, x: Expr, table_at: Callable[[int], Array]) -> Expr:
     total = x.like(0)
-    for place, index in enumerate(reversed(_table_indices(dtype, [x]))):
+    for place, index in enumerate(reversed(_digits(dtype, [x], 8))):
         if (table := table_at(8 * place)).any():
             total = total + look_up(table.astype(x.dtype), index)
     return total
@@ -98,7 +105,7 @@ def _logic(
     if a.scalar is not None:
         a, b = b, a
     if b.scalar is None:
-        return _by_nibbles(dtype, operation, a, b)
+        return bitwise_function(dtype, operation, [a, b])
     return from_and(a, b, _and_with_mask(dtype, a, b.scalar))
 
 
