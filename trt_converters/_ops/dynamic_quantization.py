@@ -10,7 +10,7 @@ from .._dtypes import FLOAT8, FLOAT32, INT8, INT32, LAYER_FLOATS, UINT8, DType
 from .._graph import floats, shapes
 from .._graph.barriers import barrier
 from .._graph.call import Call
-from .._graph.expr import Expr, is_inf, is_nan, larger, round_half_even, smaller, where
+from .._graph.expr import Expr, is_inf, is_nan, larger, round_half_even, where
 from .._graph.floats import divide, saturate
 from .._graph.fusion import LARGEST_TREE
 from .._graph.quantized import to_float8
