@@ -1,0 +1,1 @@
+"""Random ONNX graphs, to check that a rewritten model is right and never worse than the original."""

@@ -1,0 +1,80 @@
+"""Rewrite and build random graphs, each in a process of its own.
+
+python -m benchmarks.random_models [--first SEED] [--count N] [--nodes N]
+
+A graph that fails is cut at its first failing node and shown, with how stock TensorRT does on it.
+"""
+
+import argparse
+import multiprocessing
+import sys
+from collections import Counter
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+
+import onnx
+
+from trt_converters._backend import load_tensorrt
+
+from .judge import assert_right_in_tensorrt, assert_right_once_rewritten
+from .recipes import grow
+
+_SECONDS = 120
+
+
+def _report(check: Callable[..., None], seed: int, nodes: int, pipe: Connection) -> None:
+    try:
+        check(*grow(seed, nodes).finish())
+    except Exception as error:
+        pipe.send(f"{type(error).__name__}: {' '.join(str(error).split())[:400]}")
+    else:
+        pipe.send(None)
+
+
+def failure_of(check: Callable[..., None], seed: int, nodes: int) -> str | None:
+    """The builder may crash or stall, so the check runs in a child."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=_report, args=(check, seed, nodes, sender))
+    child.start()
+    child.join(_SECONDS)
+    failure = (
+        receiver.recv() if receiver.poll() else "stalled" if child.is_alive() else f"exit {child.exitcode}"
+    )
+    child.kill()
+    child.join()
+    return failure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=1000, help="how many graphs")
+    parser.add_argument("--nodes", type=int, default=8, help="in each graph")
+    options = parser.parse_args()
+    load_tensorrt()  # these two once, not in each child
+    assert_right_once_rewritten(*grow(0, 1).finish())
+
+    verdicts: Counter[str] = Counter()
+    for seed in range(options.first, options.first + options.count):
+        if not failure_of(assert_right_once_rewritten, seed, options.nodes):
+            verdicts["right"] += 1
+            continue
+        failures = (
+            (n, failure_of(assert_right_once_rewritten, seed, n)) for n in range(1, options.nodes + 1)
+        )
+        nodes, failure = next(
+            ((n, failure) for n, failure in failures if failure), (options.nodes, "not again")
+        )
+        verdict = (
+            "fails in stock too" if failure_of(assert_right_in_tensorrt, seed, nodes) else "WORSE THAN STOCK"
+        )
+        verdicts[verdict] += 1
+        model = grow(seed, nodes).finish()[0]
+        print(f"seed {seed}, opset {model.opset_import[0].version}: {verdict}: {failure}")
+        print(onnx.printer.to_text(model.graph), flush=True)
+    print(dict(verdicts))
+    sys.exit("WORSE THAN STOCK" in verdicts)
+
+
+if __name__ == "__main__":
+    main()
