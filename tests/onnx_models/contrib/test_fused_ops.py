@@ -18,6 +18,16 @@ WINDOW = {"group": 2, "pads": [1, 0, 2, 1], "strides": [2, 1], "dilations": [1, 
 CODES = np.random.default_rng(0).integers(0, 256, (2, 5, 6, 3)).astype(u8)
 
 
+def is_worth_building(op_type, attributes):
+    """The others become a few ops that the builder always takes, and a build is most of a test's time."""
+    return "dynamic" in attributes or op_type in (
+        "BiasSplitGelu",
+        "MatMulInteger16",
+        "NhwcConv",
+        "NhwcMaxPool",
+    )
+
+
 def case(op_type, *inputs, **attributes):
     return pytest.param(op_type, inputs, attributes, id="-".join([op_type, *map(str, attributes)]))
 
@@ -64,7 +74,7 @@ def case(op_type, *inputs, **attributes):
     ],
 )
 def test_against_onnxruntime(op_type, inputs, attributes):
-    assert_converts(*fused_node(op_type, *inputs, **attributes))
+    assert_converts(*fused_node(op_type, *inputs, **attributes), build=is_worth_building(op_type, attributes))
 
 
 def standard(op_type, *inputs, **attributes):
@@ -125,7 +135,8 @@ def formulas():
     [pytest.param(*given.values, expected, id=given.id) for given, expected in formulas()],
 )
 def test_against_the_formula(op_type, inputs, attributes, expected):
-    assert_converts(*fused_node(op_type, *inputs, **attributes), expected)
+    model, feeds = fused_node(op_type, *inputs, **attributes)
+    assert_converts(model, feeds, expected, build=is_worth_building(op_type, attributes))
 
 
 def test_gelu_is_left_to_the_parser():
