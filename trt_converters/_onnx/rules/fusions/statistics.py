@@ -1,0 +1,167 @@
+"""Float32 for any sum of squares or of exponentials, and for what follows until it meets the data again.
+
+A statistic is the result of a reduction, or is computed from such results and constants alone: a variance,
+a norm, its reciprocal. Around each one that sums squares or exponentials, these nodes are widened:
+
+    x ─► (x - mean) ─► square ─► sum ─► + epsilon ─► sqrt ─► x / that ─► float16
+         └───── its terms ─────┘ └───── statistics ──────┘   └ a reader ┘
+"""
+
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary, WeakSet
+
+from ...._dtypes import FLOAT16, FLOAT32
+from ...expansion import Graph
+from ...model import Model
+from ...nodes import Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+
+_SQUARING_SUMS = {"ReduceL2", "ReduceSumSquare"}
+_SUMS = {
+    "AveragePool",
+    "CumSum",
+    "GlobalAveragePool",
+    "ReduceLogSum",
+    "ReduceMean",
+    "ReduceSum",
+    *_SQUARING_SUMS,
+}
+_MOVES = {"Cast", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice", "Squeeze", "Tile"}
+_MOVES |= {"CastLike", "Transpose", "Unsqueeze"}
+_COMBINATIONS = {"Add", "Concat", "Div", "Mul", "Sub", "Sum", "Where"}
+_STEPS = {
+    "Abs",
+    "BatchNormalization",
+    "Clip",
+    "Log",
+    "Max",
+    "Min",
+    "Neg",
+    "Pow",
+    "Reciprocal",
+    "Relu",
+    "Sqrt",
+}
+_STEPS |= _MOVES | _COMBINATIONS
+_FARTHEST_TERM = 5  # nodes from a sum back to a square: enough for a cast, a reshape, a mask and a weight
+
+_WIDENED: WeakKeyDictionary[Model, WeakSet[Node]] = WeakKeyDictionary()
+
+
+def _is(node: Node | None, op_types: Iterable[str]) -> bool:
+    if node is None or node.domain or node.is_derived:
+        return False
+    return node.op_type in op_types and len(node.outputs) == 1
+
+
+def _operands(node: Node) -> list[Tensor]:
+    """Without shapes, axes and conditions."""
+    if node.op_type in _MOVES or node.op_type in _SUMS:
+        return node.inputs[:1]
+    return list(filter(None, node.inputs[node.op_type == "Where" :]))
+
+
+def _sources(node: Node) -> list[Node]:
+    return [x.producer for x in _operands(node) if x.producer is not None]
+
+
+def _grows(node: Node) -> bool:
+    """Whether it is an exponential, or a power that may be a square or higher."""
+    if _is(node, ["Pow"]):
+        return node.constant(1) is None or bool((node.constant(1) > 1).any())
+    if _is(node, ["Mul"]):
+        a, b = (x.producer for x in node.inputs)
+        is_repeated = a is not None and _is(a, ["Sub"]) and _is(b, ["Sub"]) and a.inputs == b.inputs
+        return node.inputs[0] is node.inputs[1] or is_repeated
+    return _is(node, ["Exp"])
+
+
+def _terms(node: Node, reach: int = _FARTHEST_TERM) -> list[Node]:
+    """The squares and exponentials that a node adds up, with the nodes between."""
+    found = []
+    for source in _sources(node) if reach else ():
+        if _grows(source):
+            found += [source, *(inner for inner in _sources(source) if _is(inner, ["Sub"]))]
+        elif _is(source, _MOVES | _COMBINATIONS) and (behind := _terms(source, reach - 1)):
+            found += [source, *behind]
+    return found
+
+
+def _products(node: Node) -> list[Node]:
+    """The terms of a dot product, such as the one that a cosine similarity divides by two norms."""
+    for source in _sources(node):
+        if _is(source, ["Mul"]):
+            return [source]
+        if _is(source, ["Cast"]) and (behind := _products(source)):
+            return [source, *behind]
+    return []
+
+
+def _statistics(nodes: Iterable[Node]) -> set[Node]:
+    found: set[Node] = set()
+    for node in nodes:
+        if _is(node, _SUMS):
+            found.add(node)
+        elif _is(node, _STEPS) and not found.isdisjoint(_sources(node)):
+            others = (x for x in _operands(node) if x.producer not in found)
+            if all(x.is_constant or x.from_shapes or x.size == 1 for x in others):
+                found.add(node)
+    return found
+
+
+def _nodes_to_widen(model: Model) -> WeakSet[Node]:
+    statistics = _statistics(model.nodes())
+    pending = [
+        node
+        for node in statistics
+        if node.op_type in _SQUARING_SUMS or (node.op_type in _SUMS and _terms(node))
+    ]
+    found: WeakSet[Node] = WeakSet()
+    while pending:
+        node = pending.pop()
+        if node in found:
+            continue
+        found.add(node)
+        pending += statistics.intersection(_sources(node))
+        if node.op_type in _SUMS:
+            pending += _terms(node) or _products(node)
+        if node in statistics:
+            result = node.outputs[0]
+            pending += [r for r in result.consumers if _is(r, _STEPS | _SUMS) and result in _operands(r)]
+    return found
+
+
+def _may_overflow(node: Node) -> str | None:
+    if node.is_derived or all(x.dtype != FLOAT16 for x in node.tensors):
+        return None
+    if node.model not in _WIDENED:
+        _WIDENED[node.model] = _nodes_to_widen(node.model)
+    widened = _WIDENED[node.model]
+    if node not in widened or (node.op_type == "Cast" and not _is_inner_cast(node, widened)):
+        return None
+    return "it is part of a sum of squares or of exponentials, which may overflow float16"
+
+
+def _is_inner_cast(node: Node, widened: WeakSet[Node]) -> bool:
+    """The model's own casts stay where they lead out of the widened nodes."""
+    (result,) = node.outputs
+    if result.dtype == FLOAT16:
+        return any(reader in widened for reader in result.consumers)
+    return _before_rounding(node.inputs[0]) is not None
+
+
+def _before_rounding(x: Tensor) -> Tensor | None:
+    """The float32 result of a node that was widened."""
+    cast = x.producer
+    if cast is None or cast.op_type != "Cast" or cast.origin not in _WIDENED[cast.model]:
+        return None
+    return cast.inputs[0] if cast.inputs[0].dtype == FLOAT32 else None
+
+
+@onnx_expansion(sorted({"Exp", *_SUMS, *_STEPS}), when=_may_overflow, kind="miscomputed", priority=1)
+def float32_statistics(graph: Graph, node: Node, *inputs: Tensor) -> Tensor:
+    """Each result is also rounded to float16, for any reader outside. Most of those casts go unread."""
+    wide = [_before_rounding(x) or graph.cast(x, FLOAT32) if x and x.dtype == FLOAT16 else x for x in inputs]
+    y = graph.cast(wide[0], FLOAT32) if node.op_type == "Cast" else graph.again(*wide)[0]
+    return graph.cast(y, node.outputs[0].dtype)
