@@ -3,8 +3,16 @@ import numpy as np
 import pytest
 
 import trt_converters as tc
-from tests.onnx_models.contrib.fused import assert_converts, fused_node, normal, run_on_one_thread, weights
-from tests.onnx_models.harness import Const
+from tests.onnx_models.contrib.fused import (
+    assert_close,
+    assert_converts,
+    fused_node,
+    normal,
+    run_on_one_thread,
+    weights,
+)
+from tests.onnx_models.harness import Const, from_text, op_types
+from trt_converters._onnx.parse import parse
 
 f16, f32, i32 = np.float16, np.float32, np.int32
 GAIN, SHIFT, BIAS = (weights(8, scale=scale) for scale in (1, 2, 3))
@@ -42,6 +50,24 @@ def test_skip_layer_norm_in_bfloat16():
 def test_simplified_layer_norm_with_its_statistic():
     x, gain = normal(2, 3, 8, dtype=f16, scale=400), weights(3, 8, dtype=f16)
     assert_converts(*fused_node("SimplifiedLayerNormalization", x, gain, outputs="yi", domain="", axis=1))
+
+
+def test_what_the_parser_takes_rightly_is_left_and_keeps_its_type():
+    text = """g (float16[n, 3, 8] x, float16[1, 3, 8] skip) => (float16[n, 3, 8] y) {
+        a, "", "", total = com.microsoft.SkipSimplifiedLayerNormalization<epsilon = 1e-5>(x, skip, gain, gain)
+        b = SimplifiedLayerNormalization(total, gain)
+        y = com.microsoft.SkipLayerNormalization(b, a, gain) }"""
+    model = from_text(text, 17, ', "com.microsoft": 1', gain=normal(8, dtype=f16))
+    feeds = {"x": normal(2, 3, 8, dtype=f16, scale=400), "skip": normal(1, 3, 8, dtype=f16, scale=300)}
+    rewritten = tc.rewrite(model)
+    assert op_types(rewritten)[:2] == op_types(model)[:2]
+    assert_close(tc.evaluate(parse(rewritten), feeds)["y"], *run_on_one_thread(model, feeds))
+
+
+def test_a_gain_of_another_dtype_sets_the_output_dtype():
+    assert_converts(
+        *fused_node("SimplifiedLayerNormalization", normal(2, 8), weights(8, dtype=f16), domain="")
+    )
 
 
 IDS, SEGMENTS = i32([[5, 0, 19, 3], [2, 2, 7, 1]]), i32([[0, 0, 1, 1], [1, 0, 1, 0]])

@@ -22,6 +22,8 @@ _POOLS = {"AveragePool", "LpPool", "MaxPool"}
 _IGNORE_VALUES = ELEMENTWISE | {"Concat", "Conv", "Gemm", "MatMul", "Transpose"}
 _KEEP_VALUES = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
+_RMS_NORMS = ("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization")
+
 
 def infer(node: Node) -> None:
     """Add to what is known of the node's outputs. Their readers are inferred anew if it is news."""
@@ -122,6 +124,10 @@ def infer_outputs(node: Node, schema: defs.OpSchema) -> list[TypeProto] | None:
 
 
 def _ask_onnx(node: Node, key: Hashable) -> list[TensorType]:
+    if node.op_type in _RMS_NORMS and None not in (node.input(0), other := node.input(1)):
+        # The parser takes these, but ONNX has no schema. Outputs 1 and 2 are statistics.
+        like_input = other.elem_type, node.inputs[0].dims
+        return [like_input if index in (0, 3) else (0, None) for index in range(len(node.outputs))]
     cache, key = node.model.cache, (key, node.is_derived)
     if key not in cache:
         opset, types = node.opset, None

@@ -45,11 +45,7 @@ _DETERMINED |= {"AveragePool", "Concat", "Conv", "ConvTranspose", "Flatten", "Lp
 
 # For ops whose rank ONNX does not always infer.
 _KEEP_DIMS = POINTWISE | {"BitCast", "CastLike", "CumProd", "CumSum", "Expm1", "GroupNormalization", "Log1p"}
-_KEEP_DIMS |= {
-    "MeanVarianceNormalization",
-    "SimplifiedLayerNormalization",
-    "SkipSimplifiedLayerNormalization",
-}
+_KEEP_DIMS |= {"MeanVarianceNormalization"}
 _KEEP_RANK = {
     "CenterCropPad",
     "DFT",

@@ -5,6 +5,7 @@ import numpy as np
 from ...._dtypes import FLOAT32
 from ...expansion import Graph
 from ...nodes import Node
+from ...probe import refusal
 from ...registry import onnx_expansion
 from ...tensors import Tensor
 from ..common import rank_of
@@ -29,7 +30,20 @@ def skip_layer_norm(
     return graph.cast(y, x.dtype), mean, inverse, graph.cast(total, x.dtype) if is_read(node, 3) else None
 
 
-@onnx_expansion("SkipSimplifiedLayerNormalization", MICROSOFT)
+def _is_beyond_the_parser(node: Node) -> str | None:
+    if any(node.outputs[1:3]):
+        return "TensorRT does not give its statistics"
+    if len({x.dtype for x in node.inputs if x}) > 1 or node.inputs[0].shape is None:
+        return "TensorRT needs its inputs in one dtype, and of known rank"
+    return refusal(node)
+
+
+def _lacks_epsilon(node: Node) -> str | None:
+    return None if node.gives("epsilon") else "TensorRT's default for its epsilon is 1e-5, not 1e-12"
+
+
+@onnx_expansion("SkipSimplifiedLayerNormalization", MICROSOFT, when=_lacks_epsilon, kind="miscomputed")
+@onnx_expansion("SkipSimplifiedLayerNormalization", MICROSOFT, when=_is_beyond_the_parser)
 def skip_rms_norm(
     graph: Graph, node: Node, x: Tensor, skip: Tensor, gain: Tensor, bias: Tensor | None
 ) -> tuple[Tensor | None, ...]:
@@ -44,7 +58,7 @@ def skip_rms_norm(
     )
 
 
-@onnx_expansion("SimplifiedLayerNormalization")
+@onnx_expansion("SimplifiedLayerNormalization", when=_is_beyond_the_parser)
 def simplified_layer_norm(graph: Graph, node: Node, x: Tensor, gain: Tensor) -> tuple[Tensor | None, ...]:
     wide, axis = widen(graph, x), node.attributes.get("axis", -1)
     axes = range(axis if axis < 0 else axis - rank_of(x), 0)
