@@ -132,6 +132,28 @@ def test_kernels_need_plugins(cli):
     assert "plugin" in err
 
 
+def test_rules_are_listed_and_can_be_disabled(cli):
+    model = save(make("(int32[4] a, int32[4] b) => (int32[4] y)", "y = Mod(a, b)"))
+    (found,) = json.loads(cli("check", model, "--json", "--no-build").out)["findings"]
+    assert f"[{found['kind']}, {found['rule']}]" in cli("check", model, "--no-build").out
+    listed = {rule["name"]: rule for rule in json.loads(cli("rules", "--json").out)["rules"]}
+    assert "Mod" in listed[found["rule"]]["ops"]
+    assert found["rule"] in cli("rules").out
+    for name in (found["rule"], f"layout,{found['kind']}"):
+        assert "Nothing needed" in cli("rewrite", model, "-o", "out.onnx", "--disable", name).out
+    assert 'No rule is called "nonsense"' in cli("check", model, "--disable", "nonsense").err
+
+
+def test_a_target(cli):
+    body = "y = RMSNormalization(x, gain)"
+    model = save(make("(float[2,4] x) => (float[2,4] y)", body, 23, gain=np.ones(4, np.float32)))
+    assert "TensorRT 10.9 has no RMSNormalization" in cli("check", model, "--target", "10.9").out
+    assert "1 RMSNormalization" in cli("rewrite", model, "-o", "out.onnx", "--target", "10.9").out
+    assert 'from "10.8" on' in cli("check", model, "--target", "8.6").err
+    with pytest.raises(ValueError, match=r"from \"10\.8\" on"):
+        tc.build_onnx(model, target="8.6")
+
+
 def test_ops(cli):
     rows = {line.split()[0]: line.split()[1:] for line in cli("ops").out.splitlines() if line}
     assert (

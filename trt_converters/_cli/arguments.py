@@ -51,17 +51,36 @@ def make_parser() -> argparse.ArgumentParser:
     kernels.add_argument("--arch", metavar="sm_90", help="default: that of this machine's GPU")
     kernels.add_argument("--out", type=Path, metavar="DIR", help="also write <family>*.cubin files here")
     ops = command("ops", "ops:show", "list the converters, by dtype and by lowering")
+    rules = command("rules", "rules:show", "list the rules of rewrite, by the names that --disable takes")
+    _add_converters(rules)
     doctor = command("doctor", "doctor:examine", "say what is installed, what works, and how to get the rest")
-    for reporter in (build, rewrite, check, ops, doctor):
+    for reporter in (build, rewrite, check, ops, rules, doctor):
         reporter.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser
 
 
 def _add_rewriting(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("rewriting")
+    group.add_argument(
+        "--target",
+        metavar="rtx|10.8|...",
+        help="the TensorRT that will build the model; default: the installed one",
+    )
+    group.add_argument(
+        "--disable",
+        type=lambda text: text.split(","),
+        action="extend",
+        default=[],
+        metavar="NAME",
+        help="turn off a rule, or a kind of rule; the rules command lists them",
+    )
     group.add_argument("--no-layout", dest="layout", action="store_false", help="leave transposes alone")
     group.add_argument("--kernels", action="store_true", help="use CUDA plugins (standard TensorRT only)")
-    group.add_argument(
+    _add_converters(parser)
+
+
+def _add_converters(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--converters",
         type=Path,
         action="append",

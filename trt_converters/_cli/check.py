@@ -13,7 +13,7 @@ from .._errors import BuildError, ModelError
 from .._onnx.check import check
 from .._onnx.report import Finding
 from .failures import Diagnosis, diagnose, trtexec_shapes
-from .findings import describe_findings
+from .findings import describe_findings, finding_as_json
 from .job import Job, build_options, stops_at_once
 from .output import count, print_json
 
@@ -40,21 +40,24 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         print_json(
             model=str(arguments.model),
-            findings=[*map(dataclasses.asdict, findings)],
+            target=str(job.target),
+            findings=[*map(finding_as_json, findings)],
             unfixed=unfixed,
             build=_as_json(build),
         )
     else:
         if findings:
             print(describe_findings(findings, arguments.verbose), end="\n\n")
-        print(*_conclude(arguments, findings, build), sep="\n")
+        print(_tally(job, findings), *_conclude(build), sep="\n")
     return int(unfixed > 0)
 
 
 def _examine(job: Job, options: BuildOptions) -> tuple[list[Finding], _Build]:
-    if (skipped := _why_not_build(job.arguments)) is None and _mends_everything(job):
+    if (skipped := _why_not_build(job)) is None and _mends_everything(job):
         return job.report.findings, _try_building(job, options)
-    return check(job.source.model, job.source.base_dir), _Build(skipped or "those nodes come first")
+    arguments, source = job.arguments, job.source
+    findings = check(source.model, source.base_dir, target=arguments.target, disable=arguments.disable)
+    return findings, _Build(skipped or "those nodes come first")
 
 
 def _mends_everything(job: Job) -> bool:
@@ -65,10 +68,12 @@ def _mends_everything(job: Job) -> bool:
     return not job.report.unfixed
 
 
-def _why_not_build(arguments: Namespace) -> str | None:
-    if not arguments.builds:
+def _why_not_build(job: Job) -> str | None:
+    if not job.arguments.builds:
         return "--no-build was given"
-    return "TensorRT-RTX has no plugins" if arguments.kernels and is_rtx() else None
+    if not job.target.is_installed:
+        return f"{job.target} is not the one that is installed"
+    return "TensorRT-RTX has no plugins" if job.arguments.kernels and is_rtx() else None
 
 
 def _try_building(job: Job, options: BuildOptions) -> _Build:
@@ -87,23 +92,26 @@ def _try_building(job: Job, options: BuildOptions) -> _Build:
     return _Build(None, profiles, profiles != job.profiles, diagnose(job, builder, profiles, cause))
 
 
-def _conclude(arguments: Namespace, findings: list[Finding], build: _Build) -> list[str]:
-    fixed = sum(finding.fixed for finding in findings)
-    if not findings:
-        lines = [f"TensorRT's parser takes {arguments.model} as it is."]
-    elif fixed == len(findings):
-        lines = [f"TensorRT would refuse or get wrong {count(fixed, 'node')}. `rewrite` fixes all."]
-    else:
-        mended = f"{fixed:,}, and not the other {len(findings) - fixed:,}" if fixed else "none"
-        lines = [
-            f"TensorRT would refuse or get wrong {count(len(findings), 'node')}. `rewrite` fixes {mended}."
-        ]
+def _tally(job: Job, findings: list[Finding]) -> str:
+    faults = [finding for finding in findings if finding.kind != "optimisation"]
+    fixed, faster = sum(finding.fixed for finding in faults), len(findings) - len(faults)
+    also = f" `rewrite` replaces {count(faster, 'node')} for speed." if faster else ""
+    if not faults:
+        return f"TensorRT's parser takes {job.arguments.model} as it is.{also}"
+    mended = {0: "none", len(faults): "all"}.get(
+        fixed, f"{fixed:,}, and not the other {len(faults) - fixed:,}"
+    )
+    nodes = count(len(faults), "node")
+    return f"{job.target} would refuse or get wrong {nodes}. `rewrite` fixes {mended}.{also}"
+
+
+def _conclude(build: _Build) -> list[str]:
     if build.skipped:
-        return [*lines, f"No engine was built: {build.skipped}."]
+        return [f"No engine was built: {build.skipped}."]
     guessed = f" at guessed lengths ({_describe_guess(build.profiles[0])})" if build.is_guessed else ""
     if build.diagnosis is None:
-        return [*lines, f"An engine builds{guessed}."]
-    lines += [f"No engine builds{guessed}.", "", str(build.diagnosis)]
+        return [f"An engine builds{guessed}."]
+    lines = [f"No engine builds{guessed}.", "", str(build.diagnosis)]
     if build.is_guessed and may_be_due_to_lengths(build.diagnosis.failure):
         lines.append("The guessed lengths may be the cause. Give real ones with --dim or --shape.")
     return lines

@@ -9,6 +9,10 @@ from .output import count
 _MOST_NODES, _MOST_REASONS = 4, 4
 
 
+def finding_as_json(finding: Finding) -> dict[str, object]:
+    return {name: getattr(finding, name) for name in ("node", "op_type", "reason", "fixed", "kind", "rule")}
+
+
 def describe_findings(findings: Sequence[Finding], everything: bool = False) -> str:
     """What is not fixed comes last, so that it stays on the screen."""
     groups: dict[tuple[bool, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -18,7 +22,8 @@ def describe_findings(findings: Sequence[Finding], everything: bool = False) -> 
 
 
 def _heading(finding: Finding) -> str:
-    return f"{'fixed' if finding.fixed else 'NOT FIXED'}: {finding.reason}"
+    label = ", ".join(filter(None, [finding.kind, finding.rule]))
+    return f"fixed: {finding.reason} [{label}]" if finding.fixed else f"NOT FIXED: {finding.reason}"
 
 
 def _lines(op_type: str, reasons: dict[str, list[str]], everything: bool) -> Iterator[str]:

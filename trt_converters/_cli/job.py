@@ -14,12 +14,14 @@ from .._engine.isolated import IsolatedBuilder, default_time_limit, run_scripts,
 from .._engine.options import BuildOptions
 from .._errors import Error
 from .._onnx.files import check_writable, read_model, weight_bytes, write_model
-from .._onnx.rewrite import rewrite_with_report
+from .._onnx.rewrite import make_options, rewrite_with_report
+from .._onnx.targets import Target
 from .._signals import handling
+from .findings import finding_as_json
 from .output import print_json
 from .shapes import read_profiles
 
-_REPORTED = ("narrowed", "edges", "opsets", "transposes_removed")
+_REPORTED = ("edges", "opsets", "transposes_removed")
 _MOST_BYTES_TO_PASS = 1 << 30  # protobuf stops at 2 GB, and passing a model copies it
 
 # Let Ctrl-C end the process. As an exception it would wait for TensorRT, or be lost in its logger.
@@ -35,6 +37,7 @@ class Job(contextlib.ExitStack):
         if arguments.verbose:
             show_log()
         run_scripts(arguments.converters)
+        self.target = _check_choices(arguments)
         self.source = read_model(arguments.model, in_place=True)
         self.base_dir = self.source.base_dir  # of the rewritten model's external data
         self.source_files = {arguments.model.resolve(), *self.source.data_files}
@@ -56,9 +59,9 @@ class Job(contextlib.ExitStack):
         return Path(self.arguments.output)
 
     def rewrite(self) -> None:
-        arguments = self.arguments
+        choices = {name: getattr(self.arguments, name) for name in ("layout", "kernels", "target", "disable")}
         self.rewritten, self.report = rewrite_with_report(
-            self.source.model, layout=arguments.layout, kernels=arguments.kernels, base_dir=self.base_dir
+            self.source.model, base_dir=self.base_dir, **choices
         )
 
     def make_passable(self) -> None:
@@ -89,11 +92,22 @@ class Job(contextlib.ExitStack):
             print_json(
                 model=str(self.arguments.model),
                 written=[*map(str, written)],
-                findings=[*map(dataclasses.asdict, self.report.findings)],
+                target=str(self.target),
+                findings=[*map(finding_as_json, self.report.findings)],
                 unfixed=len(self.report.unfixed),
+                narrowed=list(self.report.narrowed),
                 **{field: getattr(self.report, field) for field in _REPORTED},
                 **fields,
             )
+
+
+def _check_choices(arguments: Namespace) -> Target:
+    try:
+        return make_options(True, False, None, arguments.target, arguments.disable).target
+    except ValueError as error:
+        raise Error(
+            f"{error} `trt-converters rules` lists the rules." if arguments.disable else error
+        ) from None
 
 
 def build_options(arguments: Namespace) -> BuildOptions:

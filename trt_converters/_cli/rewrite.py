@@ -28,8 +28,8 @@ def run(arguments: Namespace) -> int:
     if causes:
         sys.stdout.flush()
         print(
-            f"{causes}\nWARNING: {unmended} could not be mended, so TensorRT still refuses {job.output} or "
-            "gets it wrong. --strict makes this a failure.",
+            f"{causes}\nWARNING: {unmended} could not be mended, so {job.target} still refuses {job.output} "
+            "or gets it wrong. --strict makes this a failure.",
             file=sys.stderr,
         )
     return 0

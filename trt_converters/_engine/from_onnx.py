@@ -1,7 +1,7 @@
 """From an ONNX model to an engine: rewrite, parse, build."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnx import ModelProto
 
@@ -27,6 +27,8 @@ def build_onnx(
     layout: bool = True,
     kernels: bool = False,
     base_dir: BaseDir = None,
+    target: str | None = None,
+    disable: Iterable[str] = (),
     gpus: str | Sequence[str] = (),
     workspace: int | None = None,
     optimization_level: int | None = None,
@@ -37,8 +39,8 @@ def build_onnx(
 ) -> bytes:
     """Rewrite a model, or the one at a path, and build it. Returns the serialised engine.
 
-    `layout`, `kernels` and `base_dir` are those of `rewrite`; the others are those of `build_engine`.
-    The engine remembers the true dtypes of its inputs and outputs.
+    `layout`, `kernels`, `base_dir`, `target` and `disable` are those of `rewrite`; the others are those of
+    `build_engine`. The engine remembers the true dtypes of its inputs and outputs.
 
     >>> import onnx, trt_converters as tc
     >>> model = onnx.parser.parse_model('''<ir_version: 9, opset_import: ["": 18]>
@@ -49,14 +51,16 @@ def build_onnx(
         require_plugins("kernels=True")
     options = BuildOptions(gpus, workspace, optimization_level, tf32, timing_cache)
     if isinstance(model, str | os.PathLike):
-        source = read_model(model)
+        source = read_model(model, in_place=True)
         model, base_dir = source.model, source.base_dir
     if not isinstance(model, ModelProto):
         raise TypeError(f"Expected an onnx.ModelProto or a path, not {type(model).__name__}.")
     load_plugins(model)
     shared = Profile(shapes=shapes, dims=dims, shape_inputs=shape_inputs)
     bounds = resolve_profiles(shared, profiles, model_inputs(model))
-    rewritten = rewrite(model, layout=layout, kernels=kernels, base_dir=base_dir)
+    rewritten = rewrite(
+        model, layout=layout, kernels=kernels, base_dir=base_dir, target=target, disable=disable
+    )
     return build_rewritten(
         rewritten, base_dir, bounds, options, progress=progress, configure=configure
     ).engine
