@@ -79,6 +79,45 @@ def test_scatter_elements_with_more_indices_than_places():
     assert_as_onnxruntime(*one_node("ScatterElements", np.zeros((1, 3), f32), places, updates, axis=1))
 
 
+def test_an_index_that_is_spread_over_the_features_is_sorted_once():
+    model = from_text(
+        """g (float[n, 8] x, int64[e] target, float[e, 8] messages) => (float[n, 8] y) {
+        column = Unsqueeze(target, one)  size = Shape(messages)  index = Expand(column, size)
+        y = ScatterElements<reduction = "max">(x, index, messages) }""",
+        one=i64([1]),
+    )
+    random = np.random.default_rng(0)
+    x, messages = (random.standard_normal((rows, 8), f32) for rows in (5, 12))
+    feeds = {"x": x, "target": random.integers(-5, 5, 12), "messages": messages}
+    rewritten = assert_as_onnxruntime(model, feeds, build=False)
+    assert "index" not in [name for node in rewritten.graph.node for name in node.output]
+
+
+def test_nms_in_a_branch_as_torchvision_exports_it():
+    model = from_text(
+        """g (float[1, n, 4] boxes, float[1, 1, n] scores) => (int64[m, 3] y) {
+        size = Size(scores)  is_empty = Equal(size, zero)
+        y = If(is_empty) <then_branch = none () => (int64[0, 3] t) { t = Expand(zero, no_rows) },
+            else_branch = some () => (int64[m, 3] kept) <int64[1] most = {5}> {
+                t = Neg(scores)  kept = NonMaxSuppression(boxes, t, most) }> }""",
+        zero=i64(0),
+        no_rows=i64([0, 3]),
+    )
+    rewritten = assert_as_onnxruntime(model, dict(zip(["boxes", "scores"], crowd(1, 1, 9), strict=True)))
+    nothing = dict(zip(["boxes", "scores"], crowd(1, 1, 0), strict=True))
+    assert run_onnxruntime(rewritten, nothing)["y"].shape == (0, 3)
+
+
+def test_a_data_dependent_shape_in_a_loop_is_refused():
+    model = from_text(
+        """g (int64[4] x, int64 trips) => (int64[4] y) {
+        y = Loop(trips, , x) <body = step (int64 i, bool go, int64[4] a) => (bool more, int64[4] b) {
+            more = Identity(go)  u = Unique(a)  total = ReduceSum(u)  b = Add(a, total) }> }"""
+    )
+    with pytest.raises(tc.ModelError, match="no shape that depends on the data inside a Loop"):
+        tc.rewrite(model)
+
+
 def regions(count):
     random = np.random.default_rng(0)
     corners = np.sort(random.uniform(-6, 30, (count, 2, 2)), 1).reshape(count, 4).astype(f32)

@@ -64,6 +64,11 @@ class Graph:
         proto.attribute.extend(old for old in node.proto.attribute if old.name not in attributes)
         return self._add(proto, node.opset, inputs, outputs or len(node.outputs))
 
+    def copy_of(self, node: Node, *inputs: Operand) -> list[Tensor]:
+        """Another node of the model, on other inputs."""
+        proto = NodeProto(op_type=node.op_type, domain=node.domain or None, attribute=node.proto.attribute)
+        return self._add(proto, node.opset, inputs, len(node.outputs))
+
     def body_of(self, node: Node) -> list[Tensor | None]:
         """The function by which ONNX defines the node's op, on the node's inputs."""
         function, call = definition_of(node)

@@ -6,6 +6,7 @@ from .._plugins.draft import drafting
 from . import rules  # noqa: F401  (registers the built-in rules)
 from .options import Options
 from .passes.analyse import analyse
+from .passes.branches import hoist_from_branches
 from .passes.clean import merge_repeated_nodes, remove_dead_nodes
 from .passes.dtypes import check_edges, lower_dtypes
 from .passes.functions import restore_calls
@@ -22,6 +23,7 @@ PASSES: list[Pass] = [
     # Until `lower_dtypes`, every tensor has its true dtype.
     analyse,
     fuse,
+    hoist_from_branches,
     legalise,
     check_edges,
     restore_calls,

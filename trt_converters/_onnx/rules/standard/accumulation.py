@@ -8,6 +8,7 @@ from .... import _ops as tc
 from ...._backend import Network
 from ...._dtypes import INT32
 from ...._graph.values import Operand, Result
+from ...._ops.registry import Impl
 from ...expansion import Graph
 from ...nodes import Node
 from ...probe import lacks_dtype, refusal
@@ -25,15 +26,44 @@ def _has_no_layer(node: Node) -> str | None:
     return _reduces(node) or (None if lacks_dtype(node) else refusal(node))
 
 
+def _impl(node: Node) -> Impl:
+    return node.impl if node.attributes.get("reduction", "none") not in ("none", "mean") else None
+
+
+def _spread_index(node: Node) -> Tensor | None:
+    """The vector that the indices repeat over every other axis of the data, as graph networks have it."""
+    x, indices, updates = node.inputs
+    if indices.producer is None or indices.producer.op_type != "Expand" or not x.rank:
+        return None
+    column, axis = indices.producer.inputs[0], node.attributes["axis"] % x.rank
+    if not column.rank == indices.rank == updates.rank == x.rank > 1:
+        return None
+    others = [at for at in range(x.rank) if at != axis]
+    fills = all(column.shape[at] == 1 and x.dims[at] in (indices.dims[at], updates.dims[at]) for at in others)
+    return column if fills else None
+
+
+@onnx_expansion(
+    "ScatterElements", when=lambda node: bool(_spread_index(node)) and _has_no_layer(node), priority=1
+)
+def scatter_slices(graph: Graph, node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    """One index is sorted for each slice, not one for each element."""
+    vector = graph.Reshape(_spread_index(node), [-1])
+    vector = graph.Expand(vector, graph.length(updates, node.attributes["axis"]))
+    return graph.convert(
+        lambda network, *inputs: scatter_elements(network, node, *inputs), x, vector, updates
+    )
+
+
 @converter("ScatterElements", when=_has_no_layer)
 def scatter_elements(network: Network, node: Node, x: Operand, indices: Operand, updates: Operand) -> Result:
     reduction = node.attributes.get("reduction", "none")
-    return tc.scatter(network, x, indices, updates, node.attributes["axis"], reduction)
+    return tc.scatter(network, x, indices, updates, node.attributes["axis"], reduction, impl=_impl(node))
 
 
 @converter("ScatterND", when=_reduces)
 def scatter_nd(network: Network, node: Node, x: Operand, indices: Operand, updates: Operand) -> Result:
-    return tc.scatter_nd(network, x, indices, updates, node.attributes["reduction"])
+    return tc.scatter_nd(network, x, indices, updates, node.attributes["reduction"], impl=_impl(node))
 
 
 @onnx_expansion("Col2Im")

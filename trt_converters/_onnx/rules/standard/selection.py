@@ -5,6 +5,7 @@ import numpy as np
 from .... import _ops as tc
 from ...._backend import Network
 from ...._dtypes import INT64
+from ...._errors import ConversionError
 from ...._graph import indexing, selection, shapes
 from ...._graph.call import Call
 from ...._graph.values import Operand, Result, write
@@ -14,8 +15,17 @@ from ...probe import refusal
 from ..common import converter, is_refused
 
 
+def _require_outside_loops(node: Node) -> None:
+    owner = node.body.owner
+    while owner is not None and owner.op_type == "If":
+        owner = owner.body.owner
+    if owner is not None:
+        raise ConversionError(f"TensorRT builds no shape that depends on the data inside a {owner.op_type}")
+
+
 @converter("NonZero", when=is_refused)
 def nonzero_by_running_sum(network: Network, node: Node, x: Operand) -> Result:
+    _require_outside_loops(node)
     mask = selection.is_nonzero(*read_indexed(Call(network, "nonzero"), x))
     rows = selection.nonzero(mask.with_rank(max(mask.rank, 1)))
     table = shapes.concatenate([indexing.new_axis(row, 0) for row in rows], 0)
@@ -24,11 +34,14 @@ def nonzero_by_running_sum(network: Network, node: Node, x: Operand) -> Result:
 
 @converter("Compress")
 def compress(network: Network, node: Node, x: Operand, condition: Operand) -> Result:
+    if not node.inputs[1].is_constant:
+        _require_outside_loops(node)
     return tc.compress(network, condition, x, node.attributes.get("axis"))
 
 
 @converter("Unique")
 def unique(network: Network, node: Node, x: Operand) -> Result:
+    _require_outside_loops(node)
     axis, ascending = node.attributes.get("axis"), bool(node.attributes["sorted"])
     return tc.unique(network, x, True, True, True, axis, sorted=ascending)
 
@@ -37,6 +50,7 @@ def unique(network: Network, node: Node, x: Operand) -> Result:
 def non_max_suppression(
     network: Network, node: Node, boxes: Operand, scores: Operand, most: Operand, iou: Operand, least: Operand
 ) -> Result:
+    _require_outside_loops(node)
     most, iou = 0 if most is None else most, np.float32(0) if iou is None else iou
     centered = bool(node.attributes["center_point_box"])
     return tc.non_max_suppression(network, boxes, scores, most, iou, least, centered=centered)

@@ -30,14 +30,24 @@ def _upper_bound(k: Tensor | None, depth: int = 8) -> float:
     return math.inf
 
 
-def _exceeds_the_layer(node: Node) -> str | None:
+def _may_exceed_the_layer(node: Node) -> str | None:
     x, k = node.inputs
     length = x.shape[node.attributes["axis"]] if x.shape else None
     if min(_upper_bound(k), math.inf if length is None else length) > MAX_NATIVE_K:
         return f"TensorRT's TopK stops at {MAX_NATIVE_K:,}" + ("" if k.is_constant else ", and k may be more")
-    return None if lacks_dtype(node) else refusal(node)
+    return None
 
 
-@converter("TopK", when=_exceeds_the_layer)
+def _is_refused(node: Node) -> str | None:
+    too_many = node.inputs[1].is_constant and _may_exceed_the_layer(node)
+    return too_many or (None if lacks_dtype(node) else refusal(node))
+
+
+@converter("TopK", when=_is_refused)
+@converter(
+    "TopK",
+    when=lambda node: not node.inputs[1].is_constant and _may_exceed_the_layer(node),
+    kind="precaution",
+)
 def top_k_by_sorting(network: Network, node: Node, x: Operand, k: Operand) -> Result:
     return tc.top_k(network, x, k, node.attributes["axis"], largest=bool(node.attributes["largest"]))

@@ -1,0 +1,148 @@
+"""The nodes between a mask's NonZero and a tensor, and a copy of them that runs on every element."""
+
+from collections.abc import Hashable
+from contextlib import suppress
+
+import numpy as np
+
+from ...._backend import Network
+from ...._dtypes import BOOL, INT64
+from ...._graph import indexing, shapes
+from ...._graph.call import Call
+from ...._graph.expr import Expr
+from ...._graph.values import Operand, Result, common_dtype, read, write
+from ...analysis.lengths import ELEMENTWISE, LONGEST_SHAPE
+from ...expansion import Graph
+from ...nodes import Node
+from ...tensors import Tensor
+from ..common import rank_of
+from .selected_rows import Found, Lengths, NotByRow, Role, Rows, role_of
+
+
+class Selection:
+    """What is computed from the elements that a mask selects.
+
+    A node that is not known to work by row is left out, with what only it needs. Its output keeps the meaning
+    that it has in the model, so `x[mask] - x[mask].mean()` stays right.
+    """
+
+    def __init__(self, mask: Tensor, result: Tensor) -> None:
+        self.mask, self._key, self._result = mask, _key_of(mask), result
+        self._roles: dict[Tensor, Role] = {}  # of the tensors that a copy has to compute anew
+        self._nodes: list[Node] = []
+        for node in self._ancestors():
+            if (roles := self._roles_after(node)) is not None:
+                self._nodes.append(node)
+                self._roles.update(zip(node.outputs, roles, strict=True))
+        self.role = self._roles.get(result)
+
+    def on_every_element(self, graph: Graph) -> Tensor:
+        """The result, with a row for each element of the mask."""
+        copies: dict[Tensor, Tensor] = {}
+        for node in self._nodes:
+            copies.update(zip(node.outputs, self._copy(graph, node, copies), strict=True))
+        return copies[self._result]
+
+    def _ancestors(self) -> list[Node]:
+        """Each after its own. The walk is iterative, since real graphs are deeper than Python's stack."""
+        ordered, seen, pending = [], set(), [(self._result.producer, False)]
+        while pending:
+            node, is_done = pending.pop()
+            if is_done and node is not None:
+                ordered.append(node)
+            elif node is not None and node not in seen and not node.bodies:
+                seen.add(node)
+                pending.append((node, True))
+                if node.op_type != "NonZero" and _counted_mask(node) is None:
+                    pending += [(x.producer, False) for x in node.inputs if x and _may_vary_with_count(x)]
+        return ordered
+
+    def _roles_after(self, node: Node) -> list[Role] | None:
+        if node.op_type == "NonZero":
+            return [Found()] if _key_of(node.inputs[0]) == self._key else None
+        if (counted := _counted_mask(node)) is not None:
+            return [Lengths((True,))] if _key_of(counted) == self._key else None
+        if any(x in self._roles for x in node.inputs) and not all(y and y.is_constant for y in node.outputs):
+            with suppress(NotByRow):
+                return role_of(node, [self._roles.get(x) for x in node.inputs])
+        return None
+
+    def _copy(self, graph: Graph, node: Node, copies: dict[Tensor, Tensor]) -> list[Tensor]:
+        if node.op_type == "NonZero":
+            return [graph.convert(_every_coordinate, self.mask)]
+        if _counted_mask(node) is not None:
+            return [graph.Reshape(graph.Size(self.mask), [1] * node.outputs[0].rank)]
+        # A computed constant is passed by value, since it may come from the shape of the selection.
+        inputs = [x.constant if x and x.is_computed and x.is_small else copies.get(x, x) for x in node.inputs]
+        if node.op_type.startswith("Gather") and isinstance(role := self._roles.get(node.inputs[1]), Rows):
+            data, depth = node.inputs[0], rank_of(self.mask)
+            is_plain = node.op_type == "GatherND" and role == Rows(tuple(range(depth)))
+            if is_plain and node.inputs[1].shape[1:] == (depth,) and data.dims[:depth] == self.mask.dims:
+                return [graph.convert(lambda network, x: _merge_axes(network, x, depth), data)]
+            inputs[1] = _clipped(graph, node, copies.get(data, data), inputs[1])
+        return graph.copy_of(node, *inputs)
+
+
+def _key_of(mask: Tensor, depth: int = 3) -> Hashable:
+    """Equal for two masks that select the same elements. Exporters expand one to the shape that it has."""
+    node = mask.producer
+    if mask.is_constant and mask.is_small:
+        return mask.dtype, mask.shape, mask.constant.tobytes()
+    if node is None or node.domain or not depth:
+        return mask
+    if node.op_type in ("Cast", "Expand", "Identity") and node.inputs[0].dtype == mask.dtype:
+        source = _key_of(node.inputs[0], depth)
+        return source if unit_axes(node.inputs[0]) == unit_axes(mask) else (source, mask.dims)
+    if node.op_type in ELEMENTWISE and None not in node.inputs:
+        return node.op_type, str(node.attributes), *(_key_of(x, depth - 1) for x in node.inputs)
+    return mask
+
+
+def unit_axes(x: Tensor) -> list[bool]:
+    return [length == 1 for length in x.shape or ()]
+
+
+def _counted_mask(node: Node) -> Tensor | None:
+    """The mask whose true elements a ReduceSum counts, as torch.export writes it."""
+    if (
+        node.op_type != "ReduceSum"
+        or node.outputs[0].shape not in ((), (1,))
+        or node.inputs[0].dtype != INT64
+    ):
+        return None
+    x = node.inputs[0]
+    while x.producer is not None and x.producer.op_type in ("Cast", "Reshape"):
+        x = x.producer.inputs[0]
+    return x if x.dtype == BOOL else None
+
+
+def _may_vary_with_count(x: Tensor) -> bool:
+    is_lengths = x.size is not None and x.size <= LONGEST_SHAPE and (x.from_shapes or x.dtype == INT64)
+    return not x.is_constant and (x.has_data_dependent_shape or is_lengths)
+
+
+def _clipped(graph: Graph, node: Node, data: Tensor, indices: Tensor) -> Tensor:
+    if node.op_type == "GatherND":
+        lengths = graph.Slice(graph.Shape(data), [0], [node.inputs[1].shape[-1]])
+    else:
+        lengths = graph.Squeeze(graph.length(data, node.attributes["axis"]), [0])
+    return graph.Max(graph.Min(graph.cast(indices, np.int64), graph.Sub(lengths, 1)), graph.Neg(lengths))
+
+
+def as_expr(call: Call, operand: Operand) -> Expr:
+    return read(call, operand, common_dtype(call, operand))
+
+
+def _every_coordinate(network: Network, mask: Operand) -> Result:
+    """What NonZero gives if all are true."""
+    x = as_expr(Call(network, "coordinates"), mask)
+    grids = [indexing.broadcast_like(indexing.positions(x, axis), x) for axis in range(x.rank)]
+    rows = [indexing.new_axis(indexing.flatten(grid), 0) for grid in grids]
+    return write(shapes.concatenate(rows, 0).to(INT64), INT64)
+
+
+def _merge_axes(network: Network, operand: Operand, count: int) -> Result:
+    call = Call(network, "rows")
+    x = as_expr(call, operand)
+    rows = shapes.reshape(x, [indexing.product(x, range(count)), *shapes.lengths_of(x)[count:]])
+    return write(rows, common_dtype(call, operand))
