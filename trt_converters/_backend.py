@@ -16,6 +16,7 @@ ITensor: TypeAlias = Any
 ILayer: TypeAlias = Any
 Network: TypeAlias = Any
 BuilderConfig: TypeAlias = Any
+Engine: TypeAlias = Any
 
 MAX_RANK = 8
 VARIABLE = "TRT_CONVERTERS_BACKEND"

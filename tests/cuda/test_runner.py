@@ -170,6 +170,18 @@ def test_the_choice_of_profile(imitated, monkeypatch):
                 engine.run(feeds_of([1, 2]), profile=wanted)
 
 
+def test_a_gpu_that_cannot_load_the_engine_is_named(imitated, monkeypatch):
+    monkeypatch.setattr(runner, "unsupported_gpu", lambda ordinal: f"No support for GPU {ordinal}.")
+    with pytest.raises(tc.ExecutionError, match=r"Cannot load the engine\. No support for GPU 0"):
+        tc.Runner(b"for another card")
+
+
+def test_a_true_dtype_without_its_tensor_warns(imitated, monkeypatch):
+    monkeypatch.setattr(Engine, "name", "imitation trt-converters:" + _edges.encode({"old": UINT32}))
+    with pytest.warns(UserWarning, match='"old", but has no such input or output'):
+        tc.Runner(b"engine").close()
+
+
 def test_memory_is_reused_and_freed(imitated, driver):
     gc.collect()
     before = set(driver.memory)

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ import trt_converters as tc
 from tests.cli.models import make
 from trt_converters._axes import axis_length
 from trt_converters._backend import is_rtx, trt
+from trt_converters._driver import Gpu
 from trt_converters._engine.build import fused_kernels
 from trt_converters._engine.kernel_kinds import kernels_by_kind
 from trt_converters._onnx.parse import parse
@@ -35,6 +38,23 @@ def test_gpus():
     config = config_of(gpus=["8.6, SM120", "sm_86"])
     chosen = map(config.get_compute_capability, range(config.num_compute_capabilities))
     assert [capability.name for capability in chosen] == ["SM86", "SM120"]
+
+
+@rtx_only
+@pytest.mark.parametrize(
+    ("card", "message"),
+    [
+        (Gpu("NVIDIA H100", 90), r"does not support the NVIDIA H100 \(sm_90\).*pip install tensorrt"),
+        (Gpu("Tesla T4", 75), "not built for the Tesla T4.*--gpu current"),
+        (Gpu("RTX 4090", 89), None),
+    ],
+)
+def test_a_card_that_will_not_run_the_engine_is_named(monkeypatch, recwarn, card, message):
+    monkeypatch.setattr("trt_converters._support.gpus", lambda: [card])
+    monkeypatch.setattr("trt_converters._support.gpu_problem", lambda module: None)
+    monkeypatch.setattr("trt_converters._engine.options.present_gpus", lambda: [card])
+    config_of()
+    assert [bool(re.search(message or "", str(x.message))) for x in recwarn] == [True] * bool(message)
 
 
 def test_timing_cache(tmp_path):

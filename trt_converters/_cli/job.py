@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import signal
-import tempfile
 from argparse import Namespace
 from collections.abc import Collection
 from pathlib import Path
@@ -13,7 +12,7 @@ from .._engine.from_onnx import load_plugins, model_inputs
 from .._engine.isolated import IsolatedBuilder, default_time_limit, run_scripts, show_log
 from .._engine.options import BuildOptions
 from .._errors import Error
-from .._onnx.files import check_writable, read_model, weight_bytes, write_model
+from .._onnx.files import check_writable, read_model, scratch_folder, weight_bytes, write_model
 from .._onnx.rewrite import make_options, rewrite_with_report
 from .._onnx.targets import Target
 from .._signals import handling
@@ -67,7 +66,7 @@ class Job(contextlib.ExitStack):
     def make_passable(self) -> None:
         """Move large new weights to a temporary file, where onnxruntime and the builder can read them."""
         if weight_bytes(self.rewritten, in_memory=True) > _MOST_BYTES_TO_PASS:
-            folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="trt-converters-")))
+            folder = self.enter_context(scratch_folder())
             write_model(self.rewritten, folder / "model.onnx", self.base_dir, one_file=False)
             # Protobuf frees a message's memory only as a whole.
             self.rewritten, self.base_dir = read_model(folder / "model.onnx").model, folder

@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 JSON_VERSION = 1
 
 
-def print_json(**fields: Any) -> None:
+def print_json(**fields: object) -> None:
     print(json.dumps({"version": JSON_VERSION, **fields}, indent=2))
 
 

@@ -63,7 +63,10 @@ class IsolatedBuilder:
     def tensor_types(self, model: ModelProto, seconds: float | None) -> dict[str, TensorType]:
         """What the parser makes of each tensor, by name, up to the first node that it refuses."""
         job = functools.partial(_tensor_types, model, self.base_dir)
-        return _worker(self.scripts, self.verbose).call(job, seconds, quiet=True)
+        try:
+            return _worker(self.scripts, self.verbose).call(job, seconds, quiet=True)
+        except BUILDER_FAILURES:  # a build of the model will meet the same, and report it
+            return {}
 
 
 @functools.cache

@@ -5,11 +5,10 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 from tqdm import tqdm
 
-from .._backend import Network, trt
+from .._backend import BuilderConfig, Network, trt
 from .._signals import handling
 
 _QUIET_SECONDS = 2.0  # a build that ends sooner shows no bar, unless one was asked for
@@ -59,7 +58,7 @@ class _Bar:
 
 
 @contextlib.contextmanager
-def watch_progress(config: Any, progress: bool | None) -> Iterator[None]:
+def watch_progress(config: BuilderConfig, progress: bool | None) -> Iterator[None]:
     bar, done = _Bar(progress), threading.Event()
     ticker = threading.Thread(target=bar.tick_until, args=(done,), daemon=True)
 
@@ -104,7 +103,7 @@ def record_errors(network: Network) -> Iterator[list[str]]:
     errors: list[str] = []
 
     class Recorder(trt.IErrorRecorder):
-        def report_error(self, code: Any, description: str) -> bool:
+        def report_error(self, code: object, description: str) -> bool:
             errors.append(description)
             return True
 
@@ -113,7 +112,7 @@ def record_errors(network: Network) -> Iterator[list[str]]:
 
         num_errors = get_num_errors  # the documented name; the bindings call the other
 
-        def get_error_code(self, index: int) -> Any:
+        def get_error_code(self, index: int) -> object:
             return trt.ErrorCodeTRT.UNSPECIFIED_ERROR
 
         def get_error_desc(self, index: int) -> str:

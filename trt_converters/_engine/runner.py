@@ -1,11 +1,10 @@
 """Running an engine on numpy arrays, through pycuda."""
 
 import contextlib
-import math
 import os
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,51 +12,33 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _edges
-from .._backend import is_rtx, trt
+from .._backend import Engine, is_rtx, trt
 from .._cuda import device as devices
 from .._cuda.buffers import Buffer, output_allocator
 from .._dtypes import Array, DType, from_trt, reinterpret
-from .._errors import EvaluationError, ExecutionError, UnavailableError
+from .._errors import ExecutionError, UnavailableError
 from .._export.feeds import read_feeds
 from .._log import listen, shared_logger
 from .._plugins.plugin import register_plugins
 from .._support import unsupported_gpu
-from .ranges import Range, Shape, quote
+from .profile_choice import choose_profile
+from .ranges import quote
 
 
 class _Edge(NamedTuple):
     """An input or output. It has what `read_feeds` asks of a network's tensor."""
 
     name: str
-    shape: Any
-    dtype: Any
+    shape: Sequence[int]
+    dtype: object  # a trt.DataType
     on_host: bool
 
     def get_dimension_name(self, axis: int) -> str:
         return ""
 
 
-class _Limit(NamedTuple):
-    """A feed's shape or values, beside what a profile allows."""
-
-    subject: str
-    given: Shape
-    bounds: Range
-
-    def holds(self) -> bool:
-        ranges = zip(self.bounds.min, self.given, self.bounds.max, strict=False)
-        return all(low <= n <= high for low, n, high in ranges)
-
-    def distance_from_opt(self) -> float:
-        """By ratio, so that a length of 1 for 64 counts more than 900 for 1,000."""
-        pairs = zip(self.given, self.bounds.opt, strict=False)
-        return sum(abs(math.asinh(n) - math.asinh(usual)) for n, usual in pairs)
-
-    def __str__(self) -> str:
-        return f"{self.subject} {self.given}, outside {self.bounds.min} to {self.bounds.max}"
-
-
-def _deserialize(serialized: bytes) -> tuple[Any, Any]:
+def _deserialize(serialized: bytes) -> tuple[object, Engine | None]:
+    """The runtime must outlive the engine."""
     if not is_rtx():
         register_plugins()
         trt.init_libnvinfer_plugins(shared_logger(), "")
@@ -65,7 +46,7 @@ def _deserialize(serialized: bytes) -> tuple[Any, Any]:
     return runtime, runtime.deserialize_cuda_engine(serialized)
 
 
-def _read(engine: Any) -> bytes:
+def _read(engine: bytes | str | os.PathLike[str]) -> bytes:
     if not isinstance(engine, str | os.PathLike):
         try:
             return engine if isinstance(engine, bytes) else bytes(memoryview(engine))
@@ -87,7 +68,7 @@ class Runner:
     """
 
     def __init__(self, engine: bytes | str | os.PathLike[str], *, device: int | None = None) -> None:
-        self._engine: Any = None
+        self._engine: Engine = None
         serialized = _read(engine)
         if reason := devices.unavailable_reason():
             raise UnavailableError(
@@ -147,7 +128,7 @@ class Runner:
             self.close()
 
     @contextlib.contextmanager
-    def _on_device(self, purpose: str) -> Iterator[Any]:
+    def _on_device(self, purpose: str) -> Iterator[Callable[[Any], Any]]:
         """Yields a function that raises TensorRT's logged error when it is given None or False."""
 
         def require(result: Any) -> Any:
@@ -162,7 +143,7 @@ class Runner:
         except devices.pycuda().Error as error:
             raise ExecutionError(f"Cannot {purpose}: {error}") from error
 
-    def _edges(self, mode: Any) -> list[_Edge]:
+    def _edges(self, mode: object) -> list[_Edge]:
         engine = self._engine
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         edges = []
@@ -182,38 +163,12 @@ class Runner:
                 stacklevel=3,
             )
 
-    def _limits(self, profile: int, arrays: Mapping[str, Array]) -> Iterator[_Limit]:
-        engine = self._engine
-        for edge in self._inputs:
-            name, array = edge.name, arrays[edge.name]
-            if -1 in tuple(edge.shape):
-                bounds = engine.get_tensor_profile_shape(name, profile)
-                yield _Limit(f'"{name}" has the shape', array.shape, Range(*map(tuple, bounds)))
-            # A profile need not bound a shape tensor.
-            is_shape = edge.on_host and engine.is_shape_inference_io(name)
-            if is_shape and (bounds := engine.get_tensor_profile_values(profile, name)):
-                values = tuple(array.ravel().tolist())
-                yield _Limit(f'"{name}" has the values', values, Range(*map(tuple, bounds)))
-
-    def _choose_profile(self, arrays: Mapping[str, Array], wanted: int | None) -> int:
-        indices = range(self._engine.num_optimization_profiles)
-        if wanted is not None and wanted not in indices:
-            raise EvaluationError(f"The engine's profiles are {list(indices)}, so there is no {wanted!r}.")
-        limits = {index: list(self._limits(index, arrays)) for index in indices if wanted in (None, index)}
-        misfits = {index: [x for x in each if not x.holds()] for index, each in limits.items()}
-        if all(misfits.values()):
-            which = "fit no profile" if wanted is None else f"do not fit profile {wanted}"
-            reasons = "; ".join(str(each[0]) for each in misfits.values())
-            raise EvaluationError(f"The feeds {which} of the engine: {reasons}.")
-        fitting = (index for index in limits if not misfits[index])
-        return min(fitting, key=lambda index: sum(x.distance_from_opt() for x in limits[index]))
-
     def _bind(self, feeds: Mapping[str, ArrayLike], wanted: int | None = None) -> None:
         """Copy the feeds to the GPU and make room for the outputs. `_enqueue` may then run many times."""
         if self._engine is None:
             raise ExecutionError("The Runner is closed.")
         arrays = read_feeds(self._inputs, self._true_dtypes, feeds)
-        profile, context = self._choose_profile(arrays, wanted), self._context
+        profile, context = choose_profile(self._engine, arrays, wanted), self._context
         with self._on_device("give the engine its inputs") as require:
             if profile != context.active_optimization_profile:
                 require(context.set_optimization_profile_async(profile, self._stream.handle))
@@ -236,7 +191,7 @@ class Runner:
                     self._allocators[edge.name] = allocator
                     require(context.set_output_allocator(edge.name, allocator))
 
-    def _output_shape(self, edge: _Edge, require: Any) -> tuple[int, ...]:
+    def _output_shape(self, edge: _Edge, require: Callable[[Any], Any]) -> tuple[int, ...]:
         try:
             return tuple(self._context.get_tensor_shape(edge.name))
         except (ValueError, RuntimeError):  # the inputs' shapes contradict each other

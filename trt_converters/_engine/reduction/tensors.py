@@ -1,7 +1,7 @@
 """The dtype and the range of shapes of each tensor inside a model, as TensorRT's parser sees them."""
 
-import contextlib
 import copy
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from ..._onnx.structure import read_by
-from ..isolated import BUILDER_FAILURES, IsolatedBuilder, TensorType
+from ..isolated import IsolatedBuilder, TensorType
 from ..profiles import Bounds
 from ..ranges import Range, Shape
 
@@ -45,12 +45,7 @@ def inner_tensors(
     builder: IsolatedBuilder, model: ModelProto, profiles: Sequence[Bounds], seconds: float | None
 ) -> dict[str, Inner]:
     """The parser knows a dynamic length once the inputs are fixed, so it is asked at min, opt and max."""
-
-    def types_of(version: ModelProto) -> dict[str, TensorType]:
-        with contextlib.suppress(*BUILDER_FAILURES):
-            return builder.tensor_types(version, seconds)
-        return {}
-
+    types_of = functools.partial(builder.tensor_types, seconds=seconds)
     types = types_of(model)
     is_dynamic = any(bounds.shapes or bounds.shape_inputs for bounds in profiles)
     fixed = [[types_of(_fixed(model, x, end)) if is_dynamic else types for end in range(3)] for x in profiles]

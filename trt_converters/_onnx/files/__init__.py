@@ -1,6 +1,6 @@
 """Model files: reading them with a clear word on what is wrong, and writing them so that nothing is lost."""
 
-from .atomic import check_writable, replacing
+from .atomic import check_writable, replacing, scratch_folder
 from .external import weight_bytes
 from .reading import ModelFile, load_external_data, read_model
 from .writing import serialize, write_model
@@ -11,6 +11,7 @@ __all__ = [
     "load_external_data",
     "read_model",
     "replacing",
+    "scratch_folder",
     "serialize",
     "weight_bytes",
     "write_model",

@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import signal
+import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -47,8 +48,7 @@ def replacing(*paths: Path, keep: Collection[Path] = ()) -> Iterator[list[Binary
         check_writable(path)
     moves: list[tuple[Path, Path]] = []
     with contextlib.ExitStack() as cleanup:
-        for number in _STOPS:  # dying on the spot would leave the partial files behind
-            cleanup.enter_context(handling(number, _exit, instead_of=signal.SIG_DFL))
+        cleanup.enter_context(_cleaning_up_on_signals())
         files: list[BinaryIO] = []
         with contextlib.ExitStack() as opened:
             for path in paths:
@@ -70,6 +70,21 @@ def replacing(*paths: Path, keep: Collection[Path] = ()) -> Iterator[list[Binary
             cleanup.enter_context(handling(number, signal.SIG_IGN))
         for temporary, target in moves:
             os.replace(temporary, target)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with _cleaning_up_on_signals(), tempfile.TemporaryDirectory(prefix="trt-converters-") as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def _cleaning_up_on_signals() -> Iterator[None]:
+    """Dying on the spot would leave files behind."""
+    with contextlib.ExitStack() as stack:
+        for number in _STOPS:
+            stack.enter_context(handling(number, _exit, instead_of=signal.SIG_DFL))
+        yield
 
 
 def _exit(number: int, _: object) -> None:
