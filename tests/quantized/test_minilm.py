@@ -21,7 +21,7 @@ def test_minilm_becomes_a_small_engine_of_int8_gemms():
 
     shapes = {value.name: ((1, 1), (8, 128), (32, 512)) for value in original.graph.input}
     kernels = fused_kernels(parse(rewritten), shapes)
-    assert len(kernels) <= 200
+    assert len(kernels) <= 135
     int8_gemms = [
         line for line in kernels if "LayerType: gemm" in line and "Int8" in line.partition("Outputs")[0]
     ]

@@ -6,6 +6,7 @@ from .._plugins.draft import drafting
 from . import rules  # noqa: F401  (registers the built-in rules)
 from .options import Options
 from .passes.analyse import analyse
+from .passes.barriers import fusion_barriers
 from .passes.branches import hoist_from_branches
 from .passes.clean import merge_repeated_nodes, remove_dead_nodes
 from .passes.dtypes import check_edges, lower_dtypes
@@ -14,6 +15,7 @@ from .passes.layout import layout
 from .passes.legalise import fuse, legalise
 from .passes.loops import loop_limits
 from .passes.opsets import unify_opset
+from .passes.rows import flatten_quantized_rows
 from .reader import read_model
 from .registry import Pass
 from .report import Report
@@ -24,6 +26,7 @@ PASSES: list[Pass] = [
     analyse,
     fuse,
     hoist_from_branches,
+    flatten_quantized_rows,
     legalise,
     check_edges,
     restore_calls,
@@ -35,6 +38,7 @@ PASSES: list[Pass] = [
     remove_dead_nodes,
     unify_opset,
     layout,
+    fusion_barriers,
 ]
 
 

@@ -1,0 +1,92 @@
+"""Keeping long elementwise chains out of the kernels of reductions. `_graph.fusion` says why, and where."""
+
+import numpy as np
+
+from ..._backend import MAX_RANK
+from ..._graph.fusion import Fusion, Step, edges_to_cut, fusion_of_product
+from ..analysis.inference import infer
+from ..analysis.lengths import ELEMENTWISE, mark_shape_setters
+from ..model import Model
+from ..nodes import Body, Node
+from ..registry import optional_pass
+from ..tensors import Tensor
+
+_REDUCTIONS = {"ArgMax", "ArgMin", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "GroupNormalization"}
+_REDUCTIONS |= {"Hardmax", "InstanceNormalization", "LayerNormalization", "LogSoftmax", "LpNormalization"}
+_REDUCTIONS |= {"MeanVarianceNormalization", "RMSNormalization", "Softmax", "TopK"}
+_FUSED = ELEMENTWISE | {"BatchNormalization", "CastLike", "Concat", "DepthToSpace", "DequantizeLinear"}
+_FUSED |= {"Dropout", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "OneHot", "Pad"}
+_FUSED |= {"QuantizeLinear", "Reshape", "Resize", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile"}
+_FUSED |= {"Transpose", "Trilu", "Unsqueeze"}
+_REASON = "TensorRT's builder stalls when it fuses this with a long elementwise chain"
+
+
+@optional_pass("precaution")
+def fusion_barriers(model: Model) -> None:
+    cuts = [cut for body in model.graph.with_subgraphs() for cut in _cuts(body)]
+    if not cuts:
+        return
+    for node in model.nodes():
+        if not node.is_inferred and not node.bodies:
+            infer(node)
+    mark_shape_setters(model.nodes(backwards=True))
+    copies: dict[Tensor, Tensor] = {}
+    for reader, x in cuts:
+        if x.sets_shape or x.from_shapes:  # the host computes these
+            continue
+        if x not in copies:
+            copies[x] = _barrier(x, reader)
+            reduction = x.producer if x.producer and _fusion_of(reader) is Fusion.ELEMENTWISE else reader
+            model.note(reduction.origin or reduction, _REASON, "precaution", fusion_barriers.__name__)
+        for index, tensor in enumerate(reader.inputs):
+            if tensor is x:
+                reader.set_input(index, copies[x])
+
+
+def _cuts(body: Body) -> list[tuple[Node, Tensor]]:
+    """Each reader with the tensor that it must get through a barrier, in the order of the graph."""
+    nodes, steps = [], []
+    constants: set[Tensor] = set()
+    for node in body.nodes():
+        variables = [x for x in node.inputs if x and not x.is_constant and x not in constants]
+        if not variables and node.op_type in _FUSED:
+            constants.update(node.outputs)
+        elif node.op_type not in ("Shape", "Size"):
+            nodes.append(node)
+            steps.append(Step(_fusion_of(node), variables, node.outputs))
+    edges = sorted(edges_to_cut(steps), key=lambda edge: edge.reader)
+    return [(nodes[reader], x) for reader, x in edges if isinstance(x, Tensor)]
+
+
+def _fusion_of(node: Node) -> Fusion:
+    if node.op_type in _FUSED:
+        return Fusion.ELEMENTWISE
+    if node.op_type in _REDUCTIONS or node.op_type.startswith("Reduce"):
+        return Fusion.REDUCTION
+    if node.op_type not in ("Einsum", "Gemm", "MatMul"):
+        return Fusion.OWN_KERNEL
+    operands = node.inputs[:2]
+    if all(x.producer and x.producer.op_type == "DequantizeLinear" for x in operands):
+        return Fusion.OWN_KERNEL
+    if node.op_type == "Einsum":
+        return Fusion.VECTOR_PRODUCT
+    left, right = (
+        x.shape[::-1] if x.shape and node.attributes.get(flag) else x.shape
+        for x, flag in zip(operands, ("transA", "transB"), strict=True)
+    )
+    return fusion_of_product(left, right)
+
+
+def _barrier(x: Tensor, reader: Node) -> Tensor:
+    """x, bit for bit, through a scatter of x onto itself."""
+    constant = reader.model.constant
+
+    def copy(row: Tensor) -> Tensor:
+        return reader.add_before("ScatterND", row, constant(np.zeros((1, 1), np.int64)), row)
+
+    if x.rank is not None and x.rank < MAX_RANK:
+        axis = constant(np.int64([0]))
+        return reader.add_before("Squeeze", copy(reader.add_before("Unsqueeze", x, axis)), axis)
+    row = copy(reader.add_before("Reshape", x, constant(np.int64([1, -1]))))
+    allowzero = 1 if reader.model.opset >= 14 else None
+    return reader.add_before("Reshape", row, reader.add_before("Shape", x), allowzero=allowzero)

@@ -1,0 +1,66 @@
+"""Padding the sequence axis for the float32 products of self-attention, after quantised projections.
+
+TensorRT-RTX copies each operand of a product whose dynamic length may be unaligned. A Pad of ours joins the
+kernel that scales the projection, and leaves nothing to copy.
+"""
+
+import numpy as np
+
+from ...._dtypes import FLOAT32
+from ...expansion import Graph
+from ...patterns import Match
+from ...registry import onnx_pattern
+from ...tensors import Tensor
+from ..common import rank_of
+
+_ALIGNMENT = 8
+_SCALING = {"Add", "Cast", "Mul", "Reshape"}
+_REASON = "padding its sequence axis saves TensorRT a copy"
+
+
+def _is_projection(x: Tensor, depth: int = 5) -> bool:
+    node = x.producer
+    if node is None or node.domain or depth == 0:
+        return False
+    if node.op_type in _SCALING:
+        return any(_is_projection(operand, depth - 1) for operand in node.inputs)
+    return node.op_type == "MatMulInteger"
+
+
+def _attends_to_itself(match: Match, axis: int) -> bool:
+    """Whether that axis of the right operand is dynamic, and as long as the left one has rows."""
+    left, right = match.node.inputs
+    if (
+        not match.node.options.target.is_rtx
+        or left.dtype != FLOAT32
+        or min(left.rank or 0, right.rank or 0) < 3
+    ):
+        return False
+    return right.shape[axis] is None and right.dims[axis] == left.dims[-2] and _is_projection(match.heads)
+
+
+def _padded(graph: Graph, x: Tensor, axis: int, length: Tensor) -> Tensor:
+    """x with zeros after the `length` elements of an axis, up to a multiple of the alignment."""
+    aligned = graph.Mul(graph.Div(graph.Add(length, _ALIGNMENT - 1), _ALIGNMENT), _ALIGNMENT)
+    rank = rank_of(x)
+    before, after = np.zeros(rank + axis % rank, np.int64), np.zeros(rank - 1 - axis % rank, np.int64)
+    return graph.Pad(x, graph.Concat(before, graph.Sub(aligned, length), *[after] * bool(after.size), axis=0))
+
+
+@onnx_pattern(
+    lambda op, queries, heads: op.MatMul(queries, op.Transpose(heads).named("keys")),
+    when=lambda match: _attends_to_itself(match, -1) and match.keys.producer.gives("perm") and _REASON,
+)
+def align_attention_keys(graph: Graph, match: Match) -> Tensor:
+    order, length = match.keys.producer.attributes["perm"], graph.length(match.queries, -2)
+    keys = graph.Transpose(_padded(graph, match.heads, order[-1], length), perm=order)
+    return graph.Slice(graph.MatMul(match.queries, keys), [0], length, [-1])
+
+
+@onnx_pattern(
+    lambda op, weights, heads: op.MatMul(weights, op.Transpose(heads).named("values")),
+    when=lambda match: _attends_to_itself(match, -2) and _REASON,
+)
+def align_attention_values(graph: Graph, match: Match) -> Tensor:
+    length = graph.length(match.values, -2)
+    return graph.MatMul(_padded(graph, match.weights, -1, length), _padded(graph, match.values, -2, length))
