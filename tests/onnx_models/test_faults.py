@@ -23,6 +23,18 @@ def test_tile_of_a_scalar(dtype):
     assert_rewrites(*one_node("Tile", np.array(2, dtype), []))
 
 
+def test_hardmax_of_a_vector_in_opset_11():
+    assert_rewrites(
+        *one_node("Hardmax", np.float32([1, 3, 2]), opset=11, axis=0), {"y0": np.float32([0, 1, 0])}
+    )
+
+
+def test_empty_operands_that_the_builder_refuses():
+    empty = np.zeros(0, np.float32)
+    assert_rewrites(*one_node("MatMul", empty, empty))
+    assert_rewrites(*one_node("Slice", empty, [-1], [2], [0], [-1]))
+
+
 @pytest.mark.parametrize("shape", [(), (1,)])
 def test_a_quantised_scalar_stays_a_scalar(shape):
     text = "g (float x) => (int8 q, float y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"

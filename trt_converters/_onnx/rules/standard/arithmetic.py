@@ -14,7 +14,7 @@ from ...._ops.registry import Impl
 from ...expansion import Graph
 from ...nodes import Node
 from ...probe import lacks_dtype, refusal
-from ...registry import onnx_expansion
+from ...registry import Predicate, onnx_expansion
 from ...tensors import Tensor
 from ..common import converter, either, is_integer, is_refused, is_shape_arithmetic, lacks_dtype_but_int8
 
@@ -34,7 +34,7 @@ _ORDERING = {
 @converter(
     list(_ORDERING), when=either(lacks_dtype_but_int8, lambda node: node.op_type == "Equal" and refusal(node))
 )
-def binary(network: Network, node: Node, *operands: Any) -> Any:
+def arithmetic_or_comparison(network: Network, node: Node, *operands: Any) -> Any:
     return functools.reduce(functools.partial({**_WRAPPING, **_ORDERING}[node.op_type], network), operands)
 
 
@@ -60,17 +60,17 @@ def _on_integers(node: Node) -> str | None:
 
 
 @converter("Relu", when=_on_integers)
-def relu(network: Network, node: Node, x: Any) -> Any:
+def integer_relu(network: Network, node: Node, x: Any) -> Any:
     return tc.maximum(network, x, 0)
 
 
 @converter("PRelu", when=_on_integers)
-def parametric_relu(network: Network, node: Node, x: Any, slope: Any) -> Any:
+def integer_prelu(network: Network, node: Node, x: Any, slope: Any) -> Any:
     return tc.where(network, tc.less(network, x, 0), tc.multiply(network, x, slope), x)
 
 
 @converter("Shrink", when=lambda node: is_integer(node.inputs[0]) and _on_integers(node))
-def shrink(network: Network, node: Node, x: Any) -> Any:
+def integer_shrink(network: Network, node: Node, x: Any) -> Any:
     """ONNX's own body negates the threshold in the dtype of x, which an unsigned one cannot hold."""
     dtype, bias = node.inputs[0].dtype, node.attributes["bias"]
     if not bias.is_integer():
@@ -100,8 +100,8 @@ def _broadcasts_deciding_constant(node: Node) -> str | None:
     return None
 
 
-@converter(["And", "Or"], when=_broadcasts_deciding_constant)
-def logical(network: Network, node: Node, a: Any, b: Any) -> Any:
+@converter(["And", "Or"], when=_broadcasts_deciding_constant, kind="precaution")
+def logic_with_constant(network: Network, node: Node, a: Any, b: Any) -> Any:
     return (tc.bitwise_and if node.op_type == "And" else tc.bitwise_or)(network, a, b)
 
 
@@ -117,27 +117,33 @@ def _division_impl(node: Node) -> Impl:
     return node.impl if dtype in (INT64, UINT64) or not is_integer(node.inputs[0]) else None
 
 
-@converter("Div", when=either(lacks_dtype, _on_integer_data))
-def divide(network: Network, node: Node, a: Any, b: Any) -> Any:
+@converter("Div", when=_on_integer_data, kind="precaution")
+@converter("Div", when=lacks_dtype)
+def exact_division(network: Network, node: Node, a: Any, b: Any) -> Any:
     return tc.divide(network, a, b, impl=_division_impl(node))
 
 
-def _on_floats(node: Node) -> str | None:
+def _on_float_data(node: Node) -> str | None:
     if node.inputs[0].dtype is None or is_integer(node.inputs[0]) or node.outputs[0].sets_shape:
-        return refusal(node)
-    return refusal(node) or "TensorRT's float Mod rounds its quotient and product"
+        return None
+    return "TensorRT's float Mod rounds its quotient and product"
 
 
-@converter("Mod", when=either(lacks_dtype, _on_integer_data, _on_floats))
-def modulo(network: Network, node: Node, a: Any, b: Any) -> Any:
+@converter("Mod", when=_on_integer_data, kind="precaution")
+@converter("Mod", when=_on_float_data, kind="miscomputed")
+@converter("Mod", when=is_refused)
+def exact_modulo(network: Network, node: Node, a: Any, b: Any) -> Any:
     return (tc.fmod if node.attributes["fmod"] else tc.remainder)(network, a, b, impl=_division_impl(node))
 
 
-def _has_integer_base(node: Node) -> str | None:
-    return (lacks_dtype(node) or _on_integer_data(node)) if is_integer(node.inputs[0]) else None
+def _integer_base(predicate: Predicate, integer_exponent: bool) -> Predicate:
+    return lambda node: (
+        is_integer(node.inputs[0]) and is_integer(node.inputs[1]) == integer_exponent and predicate(node)
+    )
 
 
-@converter("Pow", when=lambda node: is_integer(node.inputs[1]) and _has_integer_base(node))
+@converter("Pow", when=_integer_base(_on_integer_data, integer_exponent=True), kind="precaution")
+@converter("Pow", when=_integer_base(lacks_dtype, integer_exponent=True))
 def integer_power(network: Network, node: Node, x: Any, exponent: Any) -> Any:
     """Square and multiply. A negative exponent gives 1 / x^n, truncated."""
     dtype = node.inputs[0].dtype
@@ -170,7 +176,8 @@ def integer_power(network: Network, node: Node, x: Any, exponent: Any) -> Any:
     return tc.where(network, is_fraction, 0, result)
 
 
-@onnx_expansion("Pow", when=lambda node: not is_integer(node.inputs[1]) and _has_integer_base(node))
+@onnx_expansion("Pow", when=_integer_base(_on_integer_data, integer_exponent=False), kind="precaution")
+@onnx_expansion("Pow", when=_integer_base(lacks_dtype, integer_exponent=False))
 def integer_to_float_power(graph: Graph, node: Node, x: Tensor, exponent: Tensor) -> Any:
     """A float power of 3 and 6 may be just under 729, so whole exponents take the exact way."""
     exponent = graph.cast(exponent, FLOAT32)

@@ -19,17 +19,17 @@ def _impl(node: Node) -> Impl:
 
 
 @converter(list(_BINARY))
-def binary(network: Network, node: Node, a: Any, b: Any) -> Any:
+def bitwise_logic(network: Network, node: Node, a: Any, b: Any) -> Any:
     return _BINARY[node.op_type](network, a, b, impl=_impl(node))
 
 
 @converter("BitwiseNot")
-def invert(network: Network, node: Node, x: Any) -> Any:
+def bitwise_not(network: Network, node: Node, x: Any) -> Any:
     return tc.bitwise_not(network, x)
 
 
 @converter("BitShift")
-def shift(network: Network, node: Node, x: Any, count: Any) -> Any:
+def bit_shift(network: Network, node: Node, x: Any, count: Any) -> Any:
     direction = {"LEFT": tc.left_shift, "RIGHT": tc.right_shift}.get(node.attributes.get("direction", ""))
     if direction is None:
         raise ConversionError('its direction must be "LEFT" or "RIGHT"')

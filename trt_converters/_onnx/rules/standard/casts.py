@@ -32,8 +32,13 @@ def _needs_converter(node: Node) -> str | None:
     )
     if not reads or not writes or (x.is_constant and y.dtype in BYTES):
         return lacks_dtype(node)
-    if reason := node.options.target.refusal(node):
-        return reason
+    return node.options.target.refusal(node)
+
+
+def _may_saturate(node: Node) -> str | None:
+    x, y = node.inputs[0], node.outputs[0]
+    if x.dtype not in set(ALL):
+        return None
     if (y.dtype in BYTES and is_integer(x) and x.dtype != y.dtype) or _takes_low_word(x, y):
         return f"ONNX wraps a cast to {y.dtype} around, and TensorRT may saturate"
     return None
@@ -48,11 +53,13 @@ def _takes_low_word(x: Tensor, y: Tensor) -> bool:
     return magnitude_of(x) == Magnitude.WIDE
 
 
+@converter("Cast", when=_may_saturate, kind="precaution")
 @converter("Cast", when=_needs_converter)
 def cast(network: Network, node: Node, x: Any) -> Any:
     return tc.cast(network, x, node.outputs[0].dtype)
 
 
+@onnx_expansion("CastLike", when=_may_saturate, kind="precaution")
 @onnx_expansion("CastLike", when=lambda node: node.is_derived or is_refused(node) or _needs_converter(node))
 def cast_like(graph: Graph, node: Node, x: Tensor, like: Tensor) -> Any:
     if not like.elem_type:
@@ -61,13 +68,13 @@ def cast_like(graph: Graph, node: Node, x: Tensor, like: Tensor) -> Any:
 
 
 @onnx_expansion("Cast", when=lambda node: node.inputs[0].elem_type in (_FP8, _INT4) and is_refused(node))
-def from_quantized(graph: Graph, node: Node, x: Tensor) -> Any:
+def cast_from_quantized(graph: Graph, node: Node, x: Tensor) -> Any:
     floats = graph.DequantizeLinear(x, np.float32(1))
     return graph.cast(floats, node.outputs[0].dtype)
 
 
 @onnx_expansion("Cast", when=lambda node: node.outputs[0].elem_type == _FP8 and is_refused(node))
-def to_float8(graph: Graph, node: Node, x: Tensor) -> Any:
+def cast_to_float8(graph: Graph, node: Node, x: Tensor) -> Any:
     x = graph.cast(x, FLOAT32)
     if not node.attributes.get("saturate", 1):
         x = graph.Where(graph.Greater(graph.Abs(x), 464), np.float32("nan"), x)  # what would round past 448
@@ -75,7 +82,7 @@ def to_float8(graph: Graph, node: Node, x: Tensor) -> Any:
 
 
 @onnx_expansion("Cast", when=lambda node: node.outputs[0].elem_type == _INT4 and refusal(node))
-def to_int4(graph: Graph, node: Node, x: Tensor) -> Any:
+def cast_to_int4(graph: Graph, node: Node, x: Tensor) -> Any:
     low_bits = graph.BitwiseAnd(graph.cast(x, INT32), 15)
     wrapped = graph.Where(graph.Less(low_bits, 8), low_bits, graph.Sub(low_bits, 16))
     return graph.QuantizeLinear(graph.cast(wrapped, FLOAT32), np.float32(1), np.zeros((), dtype_of(_INT4)))

@@ -20,7 +20,9 @@ def _has_huge_weights(node: Node) -> str | None:
 
 
 @onnx_expansion("MatMulInteger", when=_has_huge_weights, priority=1)
-def by_columns(graph: Graph, node: Node, a: Tensor, b: Tensor, a_zero_point: Any, b_zero_point: Any) -> Any:
+def matmul_integer_by_columns(
+    graph: Graph, node: Node, a: Tensor, b: Tensor, a_zero_point: Any, b_zero_point: Any
+) -> Any:
     weights, offsets = b.constant, node.constant(3)
     columns = weights.shape[-1]
     step = max(_PART * columns // weights.size // _COLUMN_MULTIPLE, 1) * _COLUMN_MULTIPLE

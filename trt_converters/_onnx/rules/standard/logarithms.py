@@ -42,7 +42,9 @@ def log1p(graph: Graph, node: Node, given: Tensor) -> Any:
 
 
 @onnx_expansion(
-    "LogSoftmax", when=lambda node: "TensorRT takes the log of a softmax, which underflows to -inf"
+    "LogSoftmax",
+    when=lambda node: "TensorRT takes the log of a softmax, which underflows to -inf",
+    kind="miscomputed",
 )
 def log_softmax(graph: Graph, node: Node, given: Tensor) -> Any:
     """The largest term of the sum is 1, and is kept apart so that the others are not rounded away."""
@@ -61,6 +63,6 @@ def _sums_in_float16(node: Node) -> str | None:
     return "TensorRT's sum overflows in float16" if node.inputs[0].dtype is FLOAT16 and may_overflow else None
 
 
-@onnx_expansion("ReduceLogSumExp", when=_sums_in_float16)
+@onnx_expansion("ReduceLogSumExp", when=_sums_in_float16, kind="miscomputed")
 def log_sum_exp(graph: Graph, node: Node, x: Tensor, *axes: Any) -> Any:
     return graph.cast(graph.again(graph.cast(x, FLOAT32), *axes)[0], x.dtype)

@@ -14,7 +14,7 @@ from ...nodes import Node
 from ...probe import lacks_dtype
 from ...registry import onnx_expansion
 from ...tensors import MISSING, Tensor
-from ..common import constant_input, converter, either, iota, is_integer, is_refused, lacks_dtype_but_int8
+from ..common import constant_input, converter, iota, is_integer, is_refused, lacks_dtype_but_int8
 
 _ALSO_ON_INT8 = ["Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose"]
 _ALSO_ON_INT8 += ["Unsqueeze", "Shape", "Size"]
@@ -27,7 +27,7 @@ def _reads_table(node: Node) -> str | None:
 
 
 @onnx_expansion(["Gather", "GatherElements", "GatherND"], when=_reads_table)
-def look_up(graph: Graph, node: Node, table: Tensor, indices: Tensor) -> Any:
+def gather_from_byte_table(graph: Graph, node: Node, table: Tensor, indices: Tensor) -> Any:
     """Only the rows that are picked get widened; the table stays one byte an element."""
     (picked,) = graph.again(table_as_floats(table, node), indices)
     return graph.from_carrier(floats_as_carrier(picked, table, node), table.dtype)
@@ -41,7 +41,7 @@ def _only_overwrites(node: Node) -> str | None:
 @onnx_expansion(_OTHERS, when=lacks_dtype)
 @onnx_expansion(["ScatterElements", "ScatterND"], when=_only_overwrites)
 @onnx_expansion("NonZero", when=lambda node: is_integer(node.inputs[0]) and lacks_dtype(node))
-def on_carriers(graph: Graph, node: Node, *inputs: Any) -> Any:
+def move_carriers(graph: Graph, node: Node, *inputs: Any) -> Any:
     results = graph.again(*map(graph.to_carrier, inputs))
     if node.op_type in ("Shape", "Size", "NonZero"):
         return results
@@ -56,14 +56,14 @@ def one_hot(graph: Graph, node: Node, indices: Tensor, depth: Tensor, values: Te
 
 
 @onnx_expansion("ConstantOfShape", when=lacks_dtype)
-def fill(graph: Graph, node: Node, shape: Tensor) -> Any:
+def constant_of_shape(graph: Graph, node: Node, shape: Tensor) -> Any:
     value = node.attributes["value"]
     carried = reinterpret(value, carrier_of(value.dtype)).reshape(1)
     return graph.from_carrier(graph.ConstantOfShape(shape, value=carried), value.dtype)
 
 
 @onnx_expansion("EyeLike", when=is_refused)
-def eye(graph: Graph, node: Node, x: Tensor) -> Any:
+def eye_like(graph: Graph, node: Node, x: Tensor) -> Any:
     rows, columns = (iota(graph, graph.length(x, axis)) for axis in (0, 1))
     is_diagonal = graph.Equal(graph.Unsqueeze(graph.Add(rows, node.attributes["k"]), [1]), columns)
     return graph.cast(is_diagonal, node.outputs[0].dtype)
@@ -76,7 +76,8 @@ def _crops_and_wraps(node: Node) -> str | None:
     return None
 
 
-@converter("Pad", when=either(is_refused, _crops_and_wraps))
+@converter("Pad", when=_crops_and_wraps, kind="miscomputed")
+@converter("Pad", when=is_refused)
 def pad(network: Network, node: Node, x: Any, pads: Any, value: Any, axes: Any) -> Any:
     axes = constant_input(node, 3, "axes")
     count = len(x.shape) if axes is None else axes.size
@@ -101,7 +102,8 @@ def _has_fractions(node: Node) -> str | None:
     return "TensorRT gets the length of a float Range wrong unless its bounds are whole constants"
 
 
-@converter("Range", when=either(is_refused, _has_fractions))
+@converter("Range", when=_has_fractions, kind="miscomputed")
+@converter("Range", when=is_refused)
 def arange(network: Network, node: Node, start: Any, limit: Any, delta: Any) -> Any:
     if node.outputs[0].is_constant:  # short, and so already computed, with one rounding for each value
         return node.outputs[0].constant

@@ -92,10 +92,8 @@ def _misreads_ceil_mode(node: Node) -> str | None:
     return None
 
 
-_needs_slices = either(refusal, _misreads_ceil_mode)
-
-
-@onnx_expansion("AveragePool", when=_needs_slices)
+@onnx_expansion("AveragePool", when=_misreads_ceil_mode, kind="miscomputed")
+@onnx_expansion("AveragePool", when=refusal)
 def average_pool(graph: Graph, node: Node, x: Tensor) -> Any:
     windows, counts = _windows(node), []
     for window in windows:
@@ -110,8 +108,9 @@ def _drops_magnitudes(node: Node) -> str | None:
     return "TensorRT takes no absolute value in this norm" if node.attributes["p"] % 2 else None
 
 
-@onnx_expansion("LpPool", when=either(_needs_slices, _drops_magnitudes))
-@onnx_expansion("GlobalLpPool", when=_drops_magnitudes)
+@onnx_expansion("GlobalLpPool", when=_drops_magnitudes, kind="miscomputed")
+@onnx_expansion("LpPool", when=either(_misreads_ceil_mode, _drops_magnitudes), kind="miscomputed")
+@onnx_expansion("LpPool", when=refusal)
 def norm_pool(graph: Graph, node: Node, x: Tensor) -> Any:
     order = node.attributes["p"]
     powers = graph.Pow(graph.Abs(graph.cast(x, FLOAT32)), order)
@@ -124,7 +123,12 @@ def norm_pool(graph: Graph, node: Node, x: Tensor) -> Any:
     return graph.cast(graph.Pow(sums, 1 / order), x.dtype)
 
 
-@onnx_expansion("MaxPool", when=lambda node: not is_integer(node.inputs[0]) and _needs_slices(node))
+@onnx_expansion(
+    "MaxPool",
+    when=lambda node: not is_integer(node.inputs[0]) and _misreads_ceil_mode(node),
+    kind="miscomputed",
+)
+@onnx_expansion("MaxPool", when=lambda node: not is_integer(node.inputs[0]) and refusal(node))
 def max_pool(graph: Graph, node: Node, x: Tensor) -> Any:
     wants_places = len(node.outputs) > 1 and node.outputs[1] is not None
     places = _flat_places(graph, x, node.attributes["storage_order"]) if wants_places else None

@@ -50,7 +50,7 @@ def _has_scalar_data(node: Node) -> str | None:
     return "TensorRT gives a quantised scalar the shape (1,)" if is_native else None
 
 
-@onnx_expansion(["QuantizeLinear", "DequantizeLinear"], when=_has_scalar_data)
+@onnx_expansion(["QuantizeLinear", "DequantizeLinear"], when=_has_scalar_data, kind="miscomputed")
 def quantize_scalar_as_vector(graph: Graph, node: Node, x: Tensor, *parameters: Tensor | None) -> Tensor:
     scalars = [None if parameter is None else graph.Reshape(parameter, []) for parameter in parameters]
     (vector,) = graph.again(graph.Reshape(x, [1]), *scalars, axis=0)
@@ -93,7 +93,9 @@ def dequantize(network: Network, node: Node, codes: Any, scale: Any, zero_point:
 
 
 @onnx_expansion(["QuantizeLinear", "DequantizeLinear"], "com.microsoft")
-def in_standard_domain(graph: Graph, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor | None) -> Any:
+def quantize_in_standard_domain(
+    graph: Graph, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor | None
+) -> Any:
     """onnxruntime writes its own for 16 and 4 bits before opset 21."""
     return graph.op(node.op_type, x, scale, zero_point, axis=node.attributes.get("axis", 1))
 

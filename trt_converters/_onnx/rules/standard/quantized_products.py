@@ -26,12 +26,12 @@ def _conv_options(node: Node) -> dict[str, Any]:
 
 
 @onnx_converter("MatMulInteger")
-def matmul(network: Network, node: Node, a: Any, b: Any, a_zero_point: Any, b_zero_point: Any) -> Any:
+def matmul_integer(network: Network, node: Node, a: Any, b: Any, a_zero_point: Any, b_zero_point: Any) -> Any:
     return tc.matmul_integer(network, a, b, a_zero_point, b_zero_point)
 
 
 @onnx_converter("ConvInteger")
-def conv(
+def integer_convolution(
     network: Network, node: Node, x: Any, weights: Any, x_zero_point: Any, weights_zero_point: Any
 ) -> Any:
     return conv_integer(network, x, weights, x_zero_point, weights_zero_point, **_conv_options(node))
@@ -76,7 +76,7 @@ onnx_expansion("QLinearConv", MICROSOFT)(requantized_conv)
 
 
 @onnx_expansion("QGemm", MICROSOFT)
-def gemm(graph: Graph, node: Node, *_: Tensor) -> Any:
+def quantized_gemm(graph: Graph, node: Node, *_: Tensor) -> Any:
     a, a_scale, a_zero_point, b, b_scale, b_zero_point, bias, y_scale, y_zero_point = map(
         node.input, range(9)
     )
@@ -107,7 +107,7 @@ def matmul_to_float(graph: Graph, node: Node, *_: Tensor) -> Any:
 
 
 @onnx_expansion("DynamicQuantizeMatMul", MICROSOFT)
-def dynamic_matmul(graph: Graph, node: Node, *_: Tensor) -> Any:
+def dynamic_quantize_matmul(graph: Graph, node: Node, *_: Tensor) -> Any:
     x, b, b_scale, b_zero_point, bias = map(node.input, range(5))
     a, a_scale, a_zero_point = graph.DynamicQuantizeLinear(x, outputs=3)
     return _scaled_matmul(graph, [a, b, a_zero_point, b_zero_point], a_scale, b_scale, bias)

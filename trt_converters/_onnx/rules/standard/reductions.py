@@ -54,21 +54,30 @@ _OF_ONE: dict[str, Callable[[Graph, Tensor], Any]] = {
 }
 
 
-def _has_no_axes(node: Node) -> str | None:
+def _has_no_axes(node: Node) -> bool:
     axes = node.input(1)
-    if node.attributes.get("noop_with_empty_axes") and (axes is None or axes.size == 0):
-        is_copy = _OF_ONE[node.op_type] is _copy
-        return is_refused(node) if is_copy else "with no axes, TensorRT returns the input as it is"
+    return bool(node.attributes.get("noop_with_empty_axes")) and (axes is None or axes.size == 0)
+
+
+def _refuses_single_elements(node: Node) -> str | None:
+    if _has_no_axes(node):
+        return is_refused(node)
     return "TensorRT reduces no scalar" if node.inputs[0].rank == 0 else None
 
 
-@onnx_expansion(list(_OF_ONE), when=_has_no_axes)
-def over_nothing(graph: Graph, node: Node, x: Tensor, *_: Any) -> Any:
+def _skips_single_elements(node: Node) -> str | None:
+    changes_values = _has_no_axes(node) and _OF_ONE[node.op_type] is not _copy
+    return "with no axes, TensorRT returns the input as it is" if changes_values else None
+
+
+@onnx_expansion(list(_OF_ONE), when=_skips_single_elements, kind="miscomputed")
+@onnx_expansion(list(_OF_ONE), when=_refuses_single_elements)
+def reduce_single_elements(graph: Graph, node: Node, x: Tensor, *_: Any) -> Any:
     return _OF_ONE[node.op_type](graph, x)
 
 
 @onnx_expansion(["ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "TopK"], when=_on_missing_integers)
-def by_order(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
+def order_of_carriers(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
     """uint32 and uint64 are held by their bits, which are in signed order once the top one is flipped."""
     dtype, (low, high) = x.dtype, limits_of(x.dtype)
     top_bit = 2 ** (8 * dtype.itemsize - 1) if dtype.itemsize >= 4 else 0
@@ -82,7 +91,7 @@ def by_order(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
 
 
 @onnx_expansion(["ArgMax", "ArgMin"], when=lambda node: node.inputs[0].rank == 1 and refusal(node))
-def in_a_vector(graph: Graph, node: Node, x: Tensor) -> Any:
+def arg_extreme_of_vector(graph: Graph, node: Node, x: Tensor) -> Any:
     return graph.Squeeze(graph.again(graph.Unsqueeze(x, [0]), axis=1)[0], [0])
 
 
@@ -142,12 +151,13 @@ def integer_norm(graph: Graph, node: Node, x: Tensor, *_: Tensor) -> Tensor:
 
 def _divides_integers(node: Node) -> str | None:
     if is_integer(node.inputs[0]) and not is_shape_arithmetic(node):
-        return lacks_dtype(node) or "TensorRT may divide integers in float32, which is wrong above 2^24"
-    return _on_missing_integers(node)
+        return "TensorRT may divide integers in float32, which is wrong above 2^24"
+    return None
 
 
-@onnx_expansion("ReduceMean", when=_divides_integers)
-def mean(graph: Graph, node: Node, x: Tensor, *_: Any) -> Any:
+@onnx_expansion("ReduceMean", when=_divides_integers, kind="precaution")
+@onnx_expansion("ReduceMean", when=_on_missing_integers)
+def integer_mean(graph: Graph, node: Node, x: Tensor, *_: Any) -> Any:
     wide = UINT64 if x.dtype == UINT64 else INT64
     count = graph.ReduceProd(graph.Gather(graph.Shape(x), reduced_axes(node)), keepdims=0)
     return graph.cast(graph.Div(_sum(graph, node, graph.cast(x, wide)), graph.cast(count, wide)), x.dtype)
@@ -160,7 +170,7 @@ def _picks_small_integers(node: Node) -> str | None:
 
 
 @onnx_expansion(["MaxPool", "Resize"], when=_picks_small_integers)
-def through_floats(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
+def pick_integers_as_floats(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
     """float32 holds every integer of 16 bits."""
     values, *rest = graph.again(graph.cast(x, FLOAT32), *others)
     return graph.from_carrier(graph.cast(values, carrier_of(x.dtype)), x.dtype), *rest
@@ -169,6 +179,11 @@ def through_floats(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
 @onnx_expansion("MatMul", when=lambda node: node.inputs[0].rank == 1 and refusal(node))
 def vector_matmul(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Any:
     return graph.Squeeze(graph.MatMul(graph.Unsqueeze(a, [0]), b), [-2 if rank_of(b) > 1 else 0])
+
+
+@onnx_expansion("Hardmax", when=lambda node: node.inputs[0].rank == 1 and refusal(node))
+def hardmax_of_vector(graph: Graph, node: Node, x: Tensor) -> Tensor:
+    return graph.Squeeze(graph.Hardmax(graph.Unsqueeze(x, [0]), axis=1), [0])
 
 
 @onnx_expansion("CumProd")

@@ -37,8 +37,8 @@ def _is_default(node: Node, name: str) -> bool:
     return (given.i, given.f, given.s) == tuple(getattr(declared.default_value, kind) for kind in "ifs")
 
 
-@onnx_expansion(list(_IGNORED), when=_has_ignored_attribute)
-def by_definition(graph: Graph, node: Node, *_: Any) -> Any:
+@onnx_expansion(list(_IGNORED), when=_has_ignored_attribute, kind="miscomputed")
+def ignored_attribute(graph: Graph, node: Node, *_: Any) -> Any:
     return graph.body_of(node)
 
 
@@ -52,24 +52,16 @@ def _slices_leading_axes(node: Node) -> str | None:
 
 
 @onnx_expansion("Slice", when=_slices_leading_axes)
-def with_axes(graph: Graph, node: Node, x: Tensor, starts: Tensor, ends: Tensor, _: None, steps: Any) -> Any:
+def slice_with_axes(
+    graph: Graph, node: Node, x: Tensor, starts: Tensor, ends: Tensor, _: None, steps: Any
+) -> Any:
     return graph.again(x, starts, ends, np.arange(starts.size or 0, dtype=starts.dtype), steps)
 
 
 @onnx_expansion("Range", when=lambda node: node.is_derived and any(x.rank for x in node.inputs))
-def with_scalars(graph: Graph, node: Node, *bounds: Tensor) -> Any:
+def range_of_scalars(graph: Graph, node: Node, *bounds: Tensor) -> Any:
     """Some of ONNX's own function bodies pass vectors of one, which its checker then refuses."""
     return graph.again(*(graph.Reshape(bound, []) for bound in bounds))
-
-
-def _tiles_a_scalar(node: Node) -> str | None:
-    is_scalar = node.inputs[0].rank == 0 or node.inputs[1].size == 0
-    return "a Tile of a scalar crashes TensorRT's builder" if is_scalar else None
-
-
-@onnx_expansion("Tile", when=_tiles_a_scalar)
-def tile_of_scalar(graph: Graph, node: Node, x: Tensor, *_: Tensor) -> Tensor:
-    return graph.Identity(x)
 
 
 def _leaves_out_upper(node: Node) -> str | None:
@@ -78,15 +70,17 @@ def _leaves_out_upper(node: Node) -> str | None:
     return None
 
 
-@onnx_expansion("Trilu", when=_leaves_out_upper)
+@onnx_expansion("Trilu", when=_leaves_out_upper, kind="miscomputed")
 def upper_triangle(graph: Graph, node: Node, *inputs: Any) -> Any:
     return graph.again(*inputs, upper=1)
 
 
 @onnx_expansion(
-    ["GRU", "LSTM", "RNN"], when=lambda node: node.attributes.get("layout") and "TensorRT ignores layout"
+    ["GRU", "LSTM", "RNN"],
+    when=lambda node: node.attributes.get("layout") and "TensorRT ignores layout",
+    kind="miscomputed",
 )
-def sequence_first(graph: Graph, node: Node, *inputs: Any) -> Any:
+def rnn_sequence_first(graph: Graph, node: Node, *inputs: Any) -> Any:
     def swapped(x: Tensor | None) -> Any:
         return None if x is None else graph.Transpose(x, perm=[1, 0, 2])
 
@@ -124,8 +118,8 @@ def _crops_unevenly(node: Node) -> str | None:
     return None
 
 
-@onnx_expansion("ConvTranspose", when=_crops_unevenly)
-def with_explicit_pads(graph: Graph, node: Node, *inputs: Any) -> Any:
+@onnx_expansion("ConvTranspose", when=_crops_unevenly, kind="miscomputed")
+def conv_transpose_with_pads(graph: Graph, node: Node, *inputs: Any) -> Any:
     total = _total_padding(node)
     pads = np.concatenate([total - total // 2, total // 2]).tolist()
     return graph.again(*inputs, pads=pads, output_shape=None, auto_pad=None)
