@@ -79,18 +79,19 @@ def test_scatter_elements_with_more_indices_than_places():
     assert_as_onnxruntime(*one_node("ScatterElements", np.zeros((1, 3), f32), places, updates, axis=1))
 
 
-def test_an_index_that_is_spread_over_the_features_is_sorted_once():
+def test_a_graph_network_sorts_its_edges_once():
     model = from_text(
         """g (float[n, 8] x, int64[e] target, float[e, 8] messages) => (float[n, 8] y) {
         column = Unsqueeze(target, one)  size = Shape(messages)  index = Expand(column, size)
-        y = ScatterElements<reduction = "max">(x, index, messages) }""",
+        h = ScatterElements<reduction = "max">(x, index, messages)
+        y = ScatterND<reduction = "min">(h, column, messages) }""",
         one=i64([1]),
     )
     random = np.random.default_rng(0)
     x, messages = (random.standard_normal((rows, 8), f32) for rows in (5, 12))
     feeds = {"x": x, "target": random.integers(-5, 5, 12), "messages": messages}
     rewritten = assert_as_onnxruntime(model, feeds, build=False)
-    assert "index" not in [name for node in rewritten.graph.node for name in node.output]
+    assert op_types(rewritten).count("Loop") == 3  # one sort, and a scan for each scatter
 
 
 def test_nms_in_a_branch_as_torchvision_exports_it():

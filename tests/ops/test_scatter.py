@@ -32,7 +32,7 @@ def test_every_dtype(dtype):
         if dtype.kind not in "biu" and reduction in ("add", "mul", "mean"):  # exact in any order
             values = np.array([np.nan, np.inf, -0.0, 0.5, -1, 2, 2, 4], dtype)
             data, updates = values[integers(2, 8, 12, 2)], values[integers(0, 8, 20, 2)]
-        if reduction != "mean" or (dtype.kind != "b" and dtype.itemsize < 8):
+        if reduction != "mean" or dtype.kind != "b":
             case.add("scatter", Input(data), places, Input(updates, dynamic=True), 0, reduction)
     case.verify() if dtype == np.float16 else case.evaluate()
 
@@ -74,7 +74,6 @@ def test_indices_far_out_of_range_are_dropped():
         ("scatter", (f32([0]), 1), "must be of an integer dtype"),
         ("scatter", ([0], [[1, 2]]), r"must have shape \(1, 3\)"),
         ("scatter", ([[0, 0, 0, 0]], 1), "on every axis but 0"),
-        ("scatter", ([0], 1, 0, "mean"), "a mean of int64"),
         ("scatter_nd", ([[0, 0, 0]], 1), "at most 2"),
     ],
 )

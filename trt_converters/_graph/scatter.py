@@ -8,11 +8,12 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from .._dtypes import BOOL, FLOAT32, INT32, INT64, LAYER_FLOATS, DType, carrier_of
-from . import casts, floats, indexing, integers, shapes, sorting
+from .._dtypes import BOOL, FLOAT32, INT32, INT64, LAYER_FLOATS, UINT64, DType
+from . import floats, indexing, integers, shapes, sorting
 from .expr import Expr, larger, smaller, where
 from .indexing import new_axis, take_along
 from .iteration import repeat_while
+from .ranges import narrowed, ordered_int64
 
 _MAX_DENSE_TERMS = 2**24  # up to here, a masked sum of every update for every place beats a sort
 
@@ -103,12 +104,20 @@ def _scan_runs(places: Expr, updates: Expr, nowhere: Expr, combine: Combine) -> 
 
 
 def _mean(dtype: DType, data: Expr, places: Expr, updates: Expr) -> Expr:
-    """Of the data and its updates. A column of ones, summed with the rest, counts them."""
-    wide = FLOAT32 if dtype in LAYER_FLOATS else INT64
-    rows, added = (indexing.append(casts.cast(x, dtype, wide), 1) for x in (data, updates))
-    width = shapes.lengths_of(data)[1]
-    both = scatter_rows(wide, rows, places, added, "add")
-    sums, counts = shapes.along(both, 1, 0, width), shapes.along(both, 1, width, 1)
-    if wide == FLOAT32:
-        return floats.divide(sums, counts).to(carrier_of(dtype))
-    return casts.cast(integers.divmod_floored(INT64, sums, counts)[0], INT64, dtype)
+    """Of the data and its updates. Integers are summed in two halves, which cannot overflow, and floored."""
+
+    def parts(x: Expr) -> list[Expr]:
+        if dtype in LAYER_FLOATS:
+            return [x.to(FLOAT32)]
+        return [*integers.split(ordered_int64(dtype, x), 32, 63)]
+
+    # A column of ones, summed with the rest, counts them.
+    rows, added = (indexing.append(shapes.concatenate(parts(x), 1), 1) for x in (data, updates))
+    totals, width = scatter_rows(rows.dtype, rows, places, added, "add"), shapes.lengths_of(data)[1]
+    if dtype in LAYER_FLOATS:
+        return floats.divide(shapes.along(totals, 1, 0, width), shapes.along(totals, 1, width, 1)).to(dtype)
+    high, low = shapes.along(totals, 1, 0, width), shapes.along(totals, 1, width, width)
+    counts = shapes.along(totals, 1, width * 2, 1)
+    whole, rest = integers.divmod_floored(INT64, high, counts)
+    mean = whole * 2**32 + integers.divmod_floored(INT64, rest * 2**32 + low, counts)[0]
+    return integers.flip_sign_bit(mean) if dtype == UINT64 else narrowed(mean, dtype)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias, get_args
 
 from .._backend import Network
-from .._dtypes import ALL, BOOL, INT64, INTEGERS, DType
+from .._dtypes import ALL, BOOL, FLOAT64, INT64, INTEGERS, DType
 from .._errors import DTypeError
 from .._graph import indexing, shapes
 from .._graph.call import Call
@@ -107,7 +107,7 @@ class _Scatter:
             raise call.error(f"reduction must be one of {', '.join(get_args(Reduction))}, not {reduction!r}.")
         self.call, self.reduction = call, reduction
         self.dtype: DType = common_dtype(call, x, updates)
-        if reduction == "mean" and (self.dtype == BOOL or self.dtype.itemsize == 8):
+        if reduction == "mean" and self.dtype in (BOOL, FLOAT64):
             raise call.error(
                 f"a mean of {self.dtype} is not supported. Cast to float32 or int32.", DTypeError
             )

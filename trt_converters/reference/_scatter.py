@@ -42,12 +42,12 @@ def _signed(indices: ArrayLike) -> Array:
 
 
 def _reduce_at(data: Array, at: tuple[Array, ...], values: Array, reduction: str) -> Array:
-    wide = np.float64 if is_float(data) else np.int64 if reduction == "mean" else data.dtype
+    wide = np.float64 if is_float(data) else object if reduction == "mean" else data.dtype
     result, values = data.astype(wide), values.astype(wide)
     if reduction == "none":
         result[at] = values
     elif reduction == "mean":
-        counts = np.ones(data.shape, np.int64)
+        counts = np.ones(data.shape, wide)
         np.add.at(result, at, values)
         np.add.at(counts, at, 1)
         return result / counts if is_float(data) else result // counts

@@ -46,9 +46,14 @@ def merge_repeated_nodes(model: Model) -> None:
     for body in model.graph.with_subgraphs():
         seen: dict[Hashable, Node] = {}
         for node in body.nodes():
-            if node.bodies or node.domain == INTERNAL or is_random(node):
+            inner = [each for subgraph in node.bodies.values() for each in subgraph.walk()]
+            if (
+                (inner and not node.is_derived)
+                or node.domain == INTERNAL
+                or any(map(is_random, [node, *inner]))
+            ):
                 continue
-            if reads_shapes and not node.is_inferred:
+            if reads_shapes and not node.is_inferred and not inner:
                 infer(node)
             x = node.input(0)
             if (
@@ -64,8 +69,18 @@ def merge_repeated_nodes(model: Model) -> None:
                         tensor.replace_with(same)
 
 
-def _computation(node: Node) -> Hashable:
-    x = node.input(0)
-    inputs = x.dims if node.op_type == "Shape" and x.dims is not None else node.ir.inputs
-    attributes = tuple(attribute.SerializeToString() for attribute in node.proto.attribute)
-    return node.domain, node.op_type, attributes, inputs, tuple(map(bool, node.outputs))
+def _computation(node: Node, numbers: dict[Tensor, int] | None = None) -> Hashable:
+    """Equal for nodes that give the same values. The tensors of subgraphs count by their `numbers`."""
+    x, y, numbers = node.input(0), next(iter(node.outputs), None), {} if numbers is None else numbers
+    inputs: Hashable = tuple(numbers.get(tensor, tensor) for tensor in node.inputs)
+    if node.op_type == "Shape" and x.dims is not None and x not in numbers:
+        inputs = x.dims
+    elif len(node.outputs) == 1 and y and y.entries and None not in y.entries and not numbers:
+        return y.elem_type, y.shape, y.entries
+    attributes = tuple(a.SerializeToString() for a in node.proto.attribute if a.name not in node.bodies)
+    inner = []
+    for body in node.bodies.values():
+        for tensor in (*body.arguments, *(y for each in body.nodes() for y in each.outputs if y)):
+            numbers[tensor] = len(numbers)
+        inner += [_computation(each, numbers) for each in body.nodes()]
+    return node.domain, node.op_type, attributes, inputs, tuple(map(bool, node.outputs)), tuple(inner)

@@ -1,6 +1,7 @@
 """Ops that add many values into one place, which no layer does."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -30,6 +31,13 @@ def _impl(node: Node) -> Impl:
     return node.impl if node.attributes.get("reduction", "none") not in ("none", "mean") else None
 
 
+def _before_unsqueezing(x: Tensor) -> Tensor:
+    """Scatters that read the same index share one sort."""
+    while x.producer is not None and x.producer.op_type == "Unsqueeze":
+        x = x.producer.inputs[0]
+    return x
+
+
 def _spread_index(node: Node) -> Tensor | None:
     """The vector that the indices repeat over every other axis of the data, as graph networks have it."""
     x, indices, updates = node.inputs
@@ -48,7 +56,7 @@ def _spread_index(node: Node) -> Tensor | None:
 )
 def scatter_slices(graph: Graph, node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     """One index is sorted for each slice, not one for each element."""
-    vector = graph.Reshape(_spread_index(node), [-1])
+    vector = graph.Reshape(_before_unsqueezing(_spread_index(node) or indices), [-1])
     vector = graph.Expand(vector, graph.length(updates, node.attributes["axis"]))
     return graph.convert(
         lambda network, *inputs: scatter_elements(network, node, *inputs), x, vector, updates
@@ -61,9 +69,13 @@ def scatter_elements(network: Network, node: Node, x: Operand, indices: Operand,
     return tc.scatter(network, x, indices, updates, node.attributes["axis"], reduction, impl=_impl(node))
 
 
-@converter("ScatterND", when=_reduces)
-def scatter_nd(network: Network, node: Node, x: Operand, indices: Operand, updates: Operand) -> Result:
-    return tc.scatter_nd(network, x, indices, updates, node.attributes["reduction"], impl=_impl(node))
+@onnx_expansion("ScatterND", when=_reduces)
+def scatter_nd(graph: Graph, node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    options = {"reduction": node.attributes["reduction"], "impl": _impl(node)}
+    vector = _before_unsqueezing(indices)
+    if vector.rank == 1 and indices.dims == (*(vector.dims or ()), 1):
+        return graph.convert(partial(tc.scatter, **options), x, vector, updates)
+    return graph.convert(partial(tc.scatter_nd, **options), x, indices, updates)
 
 
 @onnx_expansion("Col2Im")
