@@ -20,18 +20,18 @@ class Origin(NamedTuple):
 
 class Origins:
     def __init__(self, original: ModelProto) -> None:
-        nodes = list(all_nodes(original.graph.node))
-        self._by_name = {_stem(name_of(node)): _own(node) for node in reversed(nodes)}
-        self._by_output = {
-            _stem(name): _own(node) for node in reversed(nodes) for name in node.output if name
-        }
+        nodes = list(all_nodes(original.graph.node))[::-1]  # so that the first of a name wins
+        self._by_name = {name_of(node): _own(node) for node in nodes}
+        self._by_output = {name: _own(node) for node in nodes for name in node.output if name}
+        self._by_stem = {stem(x): origin for x, origin in (*self._by_output.items(), *self._by_name.items())}
 
     def of(self, node: NodeProto) -> Origin:
         """A node that cannot be traced, such as a cast of an input, stands for itself."""
         candidates = [
-            self._by_name.get(_stem(node.name)),
-            *(self._by_output.get(name) for name in node.output),
-            *(x.get(_stem(name)) for name in node.output for x in (self._by_name, self._by_output)),
+            self._by_name.get(node.name),
+            self._by_stem.get(stem(node.name)),
+            *map(self._by_output.get, node.output),
+            *(self._by_stem.get(stem(name)) for name in node.output),
         ]
         return next(filter(None, candidates), _own(node))
 
@@ -40,5 +40,6 @@ def _own(node: NodeProto) -> Origin:
     return Origin(name_of(node), node.op_type)
 
 
-def _stem(name: str) -> str:
+def stem(name: str) -> str:
+    """What a node's name has in common with those of the nodes that replace it."""
     return name.partition(_MARK)[0][-_KEPT_CHARACTERS:]

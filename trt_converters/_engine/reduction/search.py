@@ -10,7 +10,7 @@ from typing import TypeAlias
 from onnx import ModelProto
 
 from ..._errors import BuildError, Error
-from ..._onnx.origins import Origin, Origins
+from ..._onnx.origins import Origin, Origins, stem
 from ..isolated import IsolatedBuilder, default_time_limit
 from ..profiles import Bounds
 from ..worker import BuilderStall
@@ -56,7 +56,7 @@ def reduce_failure(
     def by_origin(nodes: Iterable[int]) -> list[Group]:
         groups = defaultdict(list)
         for at in nodes:
-            groups[origins[at]].append(at)
+            groups[stem(origins[at].node)].append(at)
         return list(groups.values())
 
     try:
