@@ -76,6 +76,13 @@ def test_a_crash_is_survived_and_named_by_the_original(cli):
     assert not Path("out.engine").exists()
 
 
+def test_a_stall_ends_at_the_time_limit(cli):
+    status, out, _ = cli("check", save(masking()), "--time-limit", "0.001", "--search-time", "0")
+    assert status == 1
+    assert "did not finish in 0.001 s" in out
+    assert "raise --time-limit" in out
+
+
 def test_the_worker_starts_again_after_a_crash_or_a_stall():
     worker = Worker(int)
     with pytest.raises(BuilderCrash, match="terminated"):

@@ -35,7 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     for writer, output in ((build, "OUT.engine"), (rewrite, "OUT.onnx")):
         writer.add_argument("-o", "--output", required=True, metavar=output)
-    rewrite.add_argument("--strict", action="store_true", help="fail if a node cannot be mended")
+        writer.add_argument("--strict", action="store_true", help="fail if a node cannot be mended")
     check.add_argument("--no-build", dest="builds", action="store_false", help="ask only TensorRT's parser")
     for reader in (build, rewrite, check):
         reader.add_argument("model", type=Path, metavar="MODEL.onnx")

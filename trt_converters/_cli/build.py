@@ -9,7 +9,6 @@ from .._errors import BuildError
 from .._onnx.files import replacing
 from .._plugins.layers import require_plugins
 from .failures import diagnose
-from .findings import describe_findings
 from .job import Job, build_options, stops_at_once
 from .output import count
 from .verification import Verifier
@@ -23,15 +22,14 @@ def run(arguments: Namespace) -> int:
     with Job(arguments, builds=True) as job:
         verifier = Verifier(job)
         job.rewrite()
-        job.say(job.report.summary())
+        job.announce_changes()
         verifier.check_model()
         builder = job.builder(options)
         try:
             engine, kernels = builder.build(job.rewritten, job.profiles, job.time_limit())
         except BUILDER_FAILURES as failure:
             if job.report.unfixed:
-                causes = describe_findings(job.report.unfixed, arguments.verbose)
-                raise BuildError(f"{failure}\nThese nodes could not be mended:\n{causes}") from None
+                raise BuildError(f"{failure}\n{job.describe_unmended()}") from None
             raise BuildError(diagnose(job, builder, job.profiles, failure)) from None
         kinds = [*map(kernels_by_kind, by_profile(kernels, len(job.profiles)))]
         job.say(_describe_kernels(kinds, [profile.name for profile in arguments.profiles]))

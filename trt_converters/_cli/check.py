@@ -98,9 +98,8 @@ def _tally(job: Job, findings: list[Finding]) -> str:
     also = f" `rewrite` replaces {count(faster, 'node')} for speed." if faster else ""
     if not faults:
         return f"TensorRT's parser takes {job.arguments.model} as it is.{also}"
-    mended = {0: "none", len(faults): "all"}.get(
-        fixed, f"{fixed:,}, and not the other {len(faults) - fixed:,}"
-    )
+    some = f"{fixed:,}, and not the other {len(faults) - fixed:,}"
+    mended = "all" if fixed == len(faults) else some if fixed else "none"
     nodes = count(len(faults), "node")
     return f"{job.target} would refuse or get wrong {nodes}. `rewrite` fixes {mended}.{also}"
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import signal
+import sys
 from argparse import Namespace
 from collections.abc import Collection
 from pathlib import Path
@@ -11,13 +12,13 @@ from .._backend import is_rtx
 from .._engine.from_onnx import load_plugins, model_inputs
 from .._engine.isolated import IsolatedBuilder, default_time_limit, run_scripts, show_log
 from .._engine.options import BuildOptions
-from .._errors import Error
+from .._errors import Error, ModelError
 from .._onnx.files import check_writable, read_model, scratch_folder, weight_bytes, write_model
 from .._onnx.rewrite import make_options, rewrite_with_report
 from .._onnx.targets import Target
 from .._signals import handling
-from .findings import finding_as_json
-from .output import print_json
+from .findings import describe_findings, finding_as_json
+from .output import count, print_json
 from .shapes import read_profiles
 
 _REPORTED = ("edges", "opsets", "transposes_removed")
@@ -63,6 +64,15 @@ class Job(contextlib.ExitStack):
             self.source.model, base_dir=self.base_dir, **choices
         )
 
+    def announce_changes(self) -> None:
+        self.say(self.report.summary())
+        if self.report.unfixed and self.arguments.strict:
+            raise ModelError(f"Nothing was written.\n{self.describe_unmended()}")
+
+    def describe_unmended(self, label: str = "") -> str:
+        causes = describe_findings(self.report.unfixed, self.arguments.verbose)
+        return f"{causes}\n{label}{count(len(self.report.unfixed), 'node')} could not be mended."
+
     def make_passable(self) -> None:
         """Move large new weights to a temporary file, where onnxruntime and the builder can read them."""
         if weight_bytes(self.rewritten, in_memory=True) > _MOST_BYTES_TO_PASS:
@@ -98,6 +108,10 @@ class Job(contextlib.ExitStack):
                 **{field: getattr(self.report, field) for field in _REPORTED},
                 **fields,
             )
+        if self.report.unfixed:
+            sys.stdout.flush()  # so that the warning comes last
+            effect = f"{self.target} may refuse the model or get it wrong. --strict makes this a failure."
+            print(self.describe_unmended("WARNING: "), effect, file=sys.stderr)
 
 
 def _check_choices(arguments: Namespace) -> Target:

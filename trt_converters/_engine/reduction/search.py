@@ -4,7 +4,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from onnx import ModelProto
@@ -49,9 +49,9 @@ def reduce_failure(
     """`failure` is what building the whole of `rewritten` raised."""
     deadline = time.monotonic() + search_seconds
     cutter = Cutter(rewritten, profiles, inner_tensors(builder, rewritten, profiles, search_seconds))
-    search = _Search(builder, cutter, failure, build_seconds, deadline, on_progress)
     origins = [*map(Origins(original).of, rewritten.graph.node)]
-    search.best = whole = Piece(rewritten, list(profiles), list(range(len(origins))))
+    whole = Piece(rewritten, list(profiles), list(range(len(origins))))
+    search = _Search(whole, builder, cutter, failure, build_seconds, deadline, on_progress)
 
     def by_origin(nodes: Iterable[int]) -> list[Group]:
         groups = defaultdict(list)
@@ -99,21 +99,16 @@ def _is_alike(first: Error, second: Error) -> bool:
     return kind is other_kind and len(words & other_words) >= 0.8 * len(words | other_words)
 
 
+@dataclass
 class _Search:
-    best: Piece
-
-    def __init__(
-        self,
-        builder: IsolatedBuilder,
-        cutter: Cutter,
-        failure: BuildError,
-        build_seconds: float | None,
-        deadline: float,
-        on_progress: Callable[[int], object],
-    ) -> None:
-        self._builder, self._cutter, self._failure = builder, cutter, failure
-        self._build_seconds, self._deadline, self._on_progress = build_seconds, deadline, on_progress
-        self._known: dict[tuple[tuple[int, ...], int], bool] = {}
+    best: Piece  # the smallest that has failed so far
+    builder: IsolatedBuilder
+    cutter: Cutter
+    failure: BuildError
+    build_seconds: float | None
+    deadline: float
+    on_progress: Callable[[int], object]
+    known: dict[tuple[tuple[int, ...], int], bool] = field(default_factory=dict)
 
     def minimize(self, groups: list[Group], loosely: bool) -> None:
         size = len(groups)
@@ -127,28 +122,28 @@ class _Search:
                 return
 
     def fails(self, nodes: Sequence[int], loosely: bool) -> bool:
-        if (piece := self._cutter.piece(set(nodes), loosely)) is None:
+        if (piece := self.cutter.piece(set(nodes), loosely)) is None:
             return False
         if len(piece.nodes) >= len(self.best.nodes):
             return piece.nodes == self.best.nodes
         key = tuple(piece.nodes), len(piece.model.graph.node)
-        if key not in self._known:
-            self._known[key] = self._build_fails(piece)
-            if self._known[key]:
+        if key not in self.known:
+            self.known[key] = self._build_fails(piece)
+            if self.known[key]:
                 self.best = piece
-            self._on_progress(len(self.best.nodes))
-        return self._known[key]
+            self.on_progress(len(self.best.nodes))
+        return self.known[key]
 
     def _build_fails(self, piece: Piece) -> bool:
-        if (left := self._deadline - time.monotonic()) <= 0:
+        if (left := self.deadline - time.monotonic()) <= 0:
             raise _OutOfTime
-        seconds = self._build_seconds or float("inf")
-        if isinstance(self._failure, BuilderStall):
+        seconds = self.build_seconds or float("inf")
+        if isinstance(self.failure, BuilderStall):
             seconds = min(seconds, _PATIENCE * default_time_limit(piece.model, len(piece.profiles)))
         try:
-            self._builder.try_build(piece.model, piece.profiles, min(seconds, left))
+            self.builder.try_build(piece.model, piece.profiles, min(seconds, left))
         except Error as error:
             if isinstance(error, BuilderStall) and left < seconds:
                 raise _OutOfTime from None
-            return _is_alike(error, self._failure)
+            return _is_alike(error, self.failure)
         return False
