@@ -2,109 +2,28 @@
 //
 // A row that fits in a block's registers is read once, in one launch. A longer one is shared between
 // blocks and takes two launches, `find_ranges` and `quantize_parts`, with no atomics and nothing to clear.
-// Two kernels share a row in one launch: `quantize_redundantly` and `quantize_cooperatively`.
-#include "grid_barrier.cuh"
-#include "range.cuh"
-#include "schemes.cuh"
-
-#ifndef ELEMENT
-#define ELEMENT f32
-#define SCHEME Mnn
-#endif
-
-using T = ELEMENT;
-constexpr int V = 16 / sizeof(T);
-using P = Pack<T, V>;
-
-enum Slot { X, Q, SCALE, ZERO_POINT, WORKSPACE, SLOTS };
-
-struct Parameters {
-  u64 rows, columns;
-  u64 sharers;  // a row's blocks; or, where a block holds whole rows, log2 of a row's threads, at least 3
-};
-
-DEVICE SCHEME scheme_of(Range range) { return range.low > range.high ? SCHEME(0, 0) : SCHEME(range.low, range.high); }
-
-DEVICE void store_parameters(const SCHEME& scheme, const Slots<SLOTS>& slots, u64 row) {
-  reinterpret_cast<f32*>(slots.at[SCALE])[row] = scheme.scale;
-  scheme.store_zero_point(slots.at[ZERO_POINT], row);
-}
-
-// A row as a head up to the 16-byte boundary of `address`, whole units of N elements, and a tail.
-template <int N> struct Split {
-  u64 head, units, tail_begin;
-
-  template <class Element> DEVICE Split(const Element* address, u64 columns) {
-    head = -reinterpret_cast<u64>(address) % 16 / sizeof(Element);
-    if (head > columns) head = columns;
-    units = (columns - head) / N;
-    tail_begin = head + units * N;
-  }
-};
-
-// The part of a row that one of `team` threads holds: up to HELD packs, and an element of each end.
-template <int HELD> struct Held {
-  const T* x;
-  u32 columns, lane, team, head, tail, mine, first_pack;
-  P packs[HELD];
-
-  // `packs_of(units)` divides by the team's size.
-  template <class Divide> DEVICE Held(const T* row, u32 length, u32 thread, u32 threads, Divide packs_of)
-      : x(row), columns(length), lane(thread), team(threads) {
-    const Split<V> split(x, columns);
-    head = u32(split.head), tail = u32(split.tail_begin) + lane;
-    mine = packs_of(u32(split.units) + team - 1 - lane), first_pack = head + lane * V;
-#pragma unroll
-    for (int u = 0; u < HELD; ++u) {
-      if (u < mine) packs[u] = P::load(x + first_pack + u * team * V);
-    }
-  }
-
-  // The few elements at the ends are read again, from the L1, which spares two registers.
-  DEVICE Range range() const {
-    Range range = Range::none();
-    if (lane < head) range.add(x[lane]);
-    if (tail < columns) range.add(x[tail]);
-#pragma unroll
-    for (int u = 0; u < HELD; ++u) {
-      if (u < mine) range.add(packs[u]);
-    }
-    return range;
-  }
-
-  DEVICE void quantize(const SCHEME& scheme, u8* q) const {
-    u8* next = q + first_pack;
-#pragma unroll
-    for (int u = 0; u < HELD && u < mine; ++u, next += team * V) {
-      Pack<u8, V> bytes;
-#pragma unroll
-      for (int j = 0; j < V; ++j) bytes.set(j, scheme(decode(packs[u].get(j))));
-      bytes.store_some(next, V);
-    }
-    if (lane < head) q[lane] = scheme(decode(x[lane]));
-    if (tail < columns) q[tail] = scheme(decode(x[tail]));
-  }
-};
+// A small tensor takes one launch too, `quantize_redundantly`.
+#include "quantizing.cuh"
 
 // A team of threads within one block takes a row.
-template <int HELD> DEVICE void quantize_held(const Slots<SLOTS>& slots, const Parameters& p) {
-  const u32 team = 1u << p.sharers, lane = threadIdx.x & (team - 1);
-  const u64 row = (u64(blockIdx.x) * blockDim.x + threadIdx.x) >> p.sharers;
+template <int HELD> DEVICE void quantize_held(const Slots<SLOTS>& slots, const Parameters& p, u32 team_log2) {
+  const u32 team = 1u << team_log2, lane = threadIdx.x & (team - 1);
+  const u64 row = (u64(blockIdx.x) * blockDim.x + threadIdx.x) >> team_log2;
   const u32 columns = row < p.rows ? u32(p.columns) : 0;  // spare threads still take part in the merge
   const T* x = reinterpret_cast<const T*>(slots.at[X]) + row * columns;
-  const Held<HELD> held(x, columns, lane, team, [&](u32 units) { return units >> p.sharers; });
+  const Held<HELD> held(x, columns, lane, team, [&](u32 units) { return units >> team_log2; });
   const SCHEME scheme = scheme_of(merge_team(held.range(), team));
-  held.quantize(scheme, reinterpret_cast<u8*>(slots.at[Q]) + row * columns);
   if (lane == 0 && row < p.rows) store_parameters(scheme, slots, row);
+  held.quantize(scheme, reinterpret_cast<u8*>(slots.at[Q]) + row * columns);
 }
 
 extern "C" __global__ void __launch_bounds__(1024) quantize_rows(const Slots<SLOTS> slots, const Parameters p) {
-  quantize_held<4>(slots, p);
+  quantize_held<4>(slots, p, u32(p.sharers));
 }
 
 // Half the threads may have twice the registers.
 extern "C" __global__ void __launch_bounds__(512, 1) quantize_wide_rows(const Slots<SLOTS> slots, const Parameters p) {
-  quantize_held<16>(slots, p);
+  quantize_held<16>(slots, p, 9);
 }
 
 // A block's place among those that share a row, with `thread` of `threads` counting across all of them.
@@ -182,30 +101,10 @@ extern "C" __global__ void __launch_bounds__(1024) quantize_parts(const Slots<SL
   for (u64 i = split.tail_begin + share.thread; i < p.columns; i += share.threads) q[i] = scheme(decode(x[i]));
 }
 
-// The whole grid holds one row.
-template <int HELD> DEVICE Held<HELD> held_by_grid(const Slots<SLOTS>& slots, const Parameters& p) {
-  const u32 threads = gridDim.x * blockDim.x;
-  return {reinterpret_cast<const T*>(slots.at[X]), u32(p.columns), blockIdx.x * blockDim.x + threadIdx.x, threads,
-          [=](u32 units) { return units / threads; }};
-}
-
 // Every block finds the whole range for itself, from the L2, so none has to wait for another.
 extern "C" __global__ void __launch_bounds__(1024) quantize_redundantly(const Slots<SLOTS> slots, const Parameters p) {
   const Held<1> held = held_by_grid<1>(slots, p);
   const Range range = range_of_part<8>(held.x, p.columns, threadIdx.x, blockDim.x);
-  const SCHEME scheme = scheme_of(merge_team(range, blockDim.x));
-  held.quantize(scheme, reinterpret_cast<u8*>(slots.at[Q]));
-  if (held.lane == 0) store_parameters(scheme, slots, 0);
-}
-
-// The row waits in registers while the blocks exchange their ranges. It needs a cooperative launch.
-extern "C" __global__ void __launch_bounds__(512, 1) quantize_cooperatively(const Slots<SLOTS> slots, const Parameters p) {
-  const Held<16> held = held_by_grid<16>(slots, p);
-  volatile Range* ranges = reinterpret_cast<Range*>(slots.at[WORKSPACE]);
-  Range range = merge_team(held.range(), blockDim.x);
-  if (threadIdx.x == 0) ranges[blockIdx.x].low = range.low, ranges[blockIdx.x].high = range.high;
-  SYNC_GRID();  // also lets the next merge reuse the shared memory of the last
-  for (u32 part = threadIdx.x; part < gridDim.x; part += blockDim.x) range.add(Range{ranges[part].low, ranges[part].high});
   const SCHEME scheme = scheme_of(merge_team(range, blockDim.x));
   held.quantize(scheme, reinterpret_cast<u8*>(slots.at[Q]));
   if (held.lane == 0) store_parameters(scheme, slots, 0);

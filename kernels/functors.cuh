@@ -30,21 +30,39 @@ template <class T> DEVICE T smaller(T a, T b) {
   return a < b || is_nan(a) ? a : b;
 }
 
-template <class T> DEVICE T truncated_quotient(T a, T b) {
-  if constexpr (is_float<T>) return a / b;
-  else return b == 0 ? T(0) : is_signed<T> && b == T(-1) ? negated(a) : T(a / b);
+// A GPU has no integer divider, and the compiler's 64-bit division takes over 100 instructions.
+DEVICE u64 unsigned_quotient(u64 a, u64 b) {
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+  // These have quick float64. The reciprocal is low by more than four roundings can make up, so no estimate
+  // is too high. The first is short by less than 2^15, and the second by at most 1.
+  const f64 reciprocal = (1 - 0x1p-50) / f64(b);
+  const u64 most = u64(f64(a) * reciprocal), rest = a - most * b;
+  const u32 more = u32(f64(rest) * reciprocal);
+  return most + more + (rest - more * b >= b);
+#else
+  return a / b;
+#endif
 }
 
-// A 64-bit division takes some 70 instructions, and a remainder as many again. A product takes 4.
+template <class T> DEVICE T truncated_quotient(T a, T b) {
+  if constexpr (is_float<T>) {
+    return a / b;
+  } else if constexpr (sizeof(T) == 8) {
+    const T size = T(unsigned_quotient(absolute(a) & -T(b != 0), absolute(b) | (b == 0)));  // x / 0 is 0 / 1
+    return (a < 0) == (b < 0) ? size : negated(size);
+  } else {
+    return b == 0 ? T(0) : is_signed<T> && b == T(-1) ? negated(a) : T(a / b);
+  }
+}
+
+// The remainder from a product, which spares a second division.
 template <class T> DEVICE T rest_after(T a, T b, T quotient) {
   return b == 0 ? T(0) : T(Wrapping<T>(a) - Wrapping<T>(quotient) * Wrapping<T>(b));
 }
 
 DEVICE f32 truncated_remainder(f32 a, f32 b) { return fmodf(a, b); }
 DEVICE f64 truncated_remainder(f64 a, f64 b) { return fmod(a, b); }
-template <class T> DEVICE T truncated_remainder(T a, T b) {
-  return b == 0 || (is_signed<T> && b == T(-1)) ? T(0) : T(a % b);
-}
+template <class T> DEVICE T truncated_remainder(T a, T b) { return rest_after(a, b, truncated_quotient(a, b)); }
 
 // Whether truncation, which left this remainder, rounded the quotient up.
 template <class T> DEVICE bool rounded_up(T rest, T b) { return rest != 0 && (rest < 0) != (b < 0); }

@@ -27,9 +27,11 @@ struct Parameters {
   Axis last, outer[7];  // innermost first
 };
 
+// Written as two selects of values that are already loaded. Nested conditions compile to branches.
 DEVICE i32 source_of(u32 j, const Axis& axis, i32 slope) {
-  const i32 k = j - axis.before;
-  return k < 0 ? axis.low + slope * k : k >= axis.kept ? axis.high + slope * k : k;
+  const i32 k = j - axis.before, low = axis.low, high = axis.high;
+  const i32 outside = (k < 0 ? low : high) + slope * k;
+  return u32(k) < u32(axis.kept) ? k : outside;
 }
 
 // Replaces numbers of output rows by where each starts in the input. A row of fill gets a negative start.
@@ -39,11 +41,12 @@ template <int N> DEVICE void find_starts(i32 (&rows)[N], const Parameters& p) {
   for (int n = 0; n < N; ++n) rest[n] = rows[n], rows[n] = p.cropped;
 #pragma unroll 1
   for (u32 a = 0; a < p.outer_rank; ++a) {
-    const Axis& axis = p.outer[a];
+    const Axis axis = p.outer[a];
 #pragma unroll
     for (int n = 0; n < N; ++n) {
       const u32 j = axis.length.split(rest[n]), k = j - axis.before;
-      if constexpr (FILLS) rows[n] = k < u32(axis.kept) ? rows[n] + k * axis.stride : 1u << 31;
+      const u32 moved = rows[n] + k * axis.stride;
+      if constexpr (FILLS) rows[n] = k < u32(axis.kept) ? moved : 1u << 31;
       else rows[n] += source_of(j, axis, p.slope) * axis.stride;
     }
   }
@@ -63,7 +66,7 @@ DEVICE Pack<T, V> gather(const T* x, T fill, u32 column, i32 start, i32 next_sta
 #pragma unroll
     for (int j = 0; j < V; ++j) {
       const bool is_here = here + j < length;
-      const i32 first = is_here ? start + here : next_start + next;
+      const i32 first = V == 1 || is_here ? start + here : next_start + next;
       pack.set(j, is_here || next + j < next_length ? x[i64(first) + j] : fill);
     }
   } else {
@@ -149,10 +152,11 @@ extern "C" __global__ void __launch_bounds__(BLOCK) pad_runs(const Slots<3> slot
     // The margin keeps the words around the pack inside the input. A row of fill lies beyond its end.
     const bool inside = k >= 0 && k + V <= i32(p.copy_length) && source >= MARGIN && source + V + MARGIN <= p.input_size;
     if (inside && Pack<T, V>::fits(out)) {
-      const u64 address = reinterpret_cast<u64>(x + source);
-      skews[u] = 8 * u32(address);
+      const u8* bytes = reinterpret_cast<const u8*>(x + source);
+      const u32 skew = MARGIN ? reinterpret_cast<u64>(bytes) % 4 : 0;
+      skews[u] = 8 * skew;
 #pragma unroll
-      for (int w = 0; w < 4 + (MARGIN > 0); ++w) words[u][w] = reinterpret_cast<const u32*>(address & ~3ull)[w];
+      for (int w = 0; w < 4 + (MARGIN > 0); ++w) words[u][w] = reinterpret_cast<const u32*>(bytes - skew)[w];
     } else {
       left_over |= 1 << u;
     }

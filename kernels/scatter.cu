@@ -42,7 +42,8 @@ template <class Work> DEVICE void for_each_update(const Slots<SLOTS>& slots, con
       const u64 k = axis.length.split(rest);
       place += k * axis.place, index_at += k * axis.index, update_at += k * axis.update;
     }
-    const T update = read_scalar<T>(slots.at[UPDATES] + update_at * sizeof(T), p.immediate_update);
+    const T update = p.immediate_update ? read_scalar<T>(slots.at[UPDATES], true)
+                                        : reinterpret_cast<const T*>(slots.at[UPDATES])[update_at];
     const i64 index = p.wide_indices ? reinterpret_cast<const i64*>(slots.at[INDICES])[index_at]
                                      : reinterpret_cast<const i32*>(slots.at[INDICES])[index_at];
     const u64 position = u64(index) + (index < 0 ? p.wrap : 0);

@@ -8,7 +8,7 @@ from tests.cuda.harness import extremes, ordinary, random_bits
 from trt_converters import DTypeError, kernels, reference
 from trt_converters._cuda.functors import OPS
 from trt_converters._cuda.tuning import tuned
-from trt_converters._dtypes import ALL, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT8, UINT16
+from trt_converters._dtypes import ALL, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT8, UINT16, UINT64
 
 TILE = 256 * 4 * 16  # elements, of the narrowest dtype
 
@@ -54,6 +54,18 @@ def test_every_float16_and_every_tie_between_two(target):
     finite = halves[:0x7C00].astype(FLOAT32)
     ties = (finite[:-1] + finite[1:]) / 2
     target.check("cast", np.stack([ties, np.nextafter(ties, 0), -np.nextafter(ties, np.inf)]), FLOAT16)
+
+
+@pytest.mark.parametrize("dtype", [INT64, UINT64], ids=str)
+def test_64_bit_division_beside_multiples_of_every_size(target, dtype):
+    """The quotient is estimated in float64, and an estimate goes wrong first beside an exact multiple."""
+    count = 20_000
+    a, b = (
+        random_bits(dtype, count, k) >> (random_bits(UINT8, count, k + 2) % 64).astype(dtype) for k in (0, 1)
+    )
+    multiples = a - reference.fmod(a, b)
+    for op in ("divide", "floor_divide", "remainder", "fmod"):
+        target.check(op, np.concatenate([a, multiples, multiples - 1, multiples + 1]), np.tile(b, 4))
 
 
 def test_right_shift_follows_the_signedness(target):

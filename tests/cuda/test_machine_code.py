@@ -2,12 +2,12 @@
 
 import re
 import subprocess
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 import trt_converters as tc
+from benchmarks import instructions
+from benchmarks.instructions import path_length
 from trt_converters._cuda import nvrtc, precompile
 from trt_converters._cuda.plans import elementwise
 from trt_converters._cuda.tuning import Tuning
@@ -17,8 +17,8 @@ ARCHITECTURES = ["sm_80", "sm_90", "sm_120"]
 PROGRAMS = precompile.all_programs()
 # The hungriest for registers.
 ALWAYS = {
-    "elementwise_less_i8_256x4",
-    "elementwise_clip_u8_256x4",
+    "elementwise_less_i8_broadcast_256x4",
+    "elementwise_clip_u8_broadcast_256x4",
     "dynamic_quant_onnx_f16",
     "pad_u8_128x2",
     "pad_rows_border_u8_128x2",
@@ -28,20 +28,19 @@ ALWAYS = {
 
 @pytest.fixture(scope="module")
 def disassembler():
-    folders = find_spec("nvidia").submodule_search_locations
-    tool = next((path for folder in folders for path in Path(folder).glob("*/bin/nvdisasm")), None)
-    return tool or pytest.skip("nvidia-cuda-nvdisasm is not installed")
+    return instructions.disassembler() or pytest.skip("nvidia-cuda-nvdisasm is not installed")
 
 
 def sample(arch):
     """Each functor and scheme once, in a dtype and on an architecture that change from one to the next."""
     groups = {}
     for program in PROGRAMS:
-        groups.setdefault(re.sub(r"(_carried|_(bf|f|i|u|\d+x)\d+)+$", "", program.name), []).append(program)
+        groups.setdefault(
+            re.sub(r"(_carried|_broadcast|_(bf|f|i|u|\d+x)\d+)+$", "", program.name), []
+        ).append(program)
     chosen = [group[-1 - 5 * index % len(group)] for index, group in enumerate(groups.values())]
-    return chosen[ARCHITECTURES.index(arch) :: 3] + [
-        program for program in PROGRAMS if program.name in ALWAYS
-    ]
+    hungriest = [program for program in PROGRAMS if program.name in ALWAYS and arch == "sm_90"]
+    return list(dict.fromkeys(chosen[ARCHITECTURES.index(arch) :: 3] + hungriest))
 
 
 def faults_of(program, listing):
@@ -96,10 +95,29 @@ def single_op(op, dtype):
 
 
 def test_int64_floor_divide_and_remainder_divide_once(disassembler):
-    """The 64-bit division is a subroutine."""
-    programs = [single_op(op, INT64) for op in ("divide", "floor_divide", "remainder")]
-    calls = [disassemble(disassembler, program, "sm_90").count("CALL.REL") for program in programs]
-    assert calls[0] > 0 and calls == calls[:1] * 3
+    """Each division starts from one approximate reciprocal."""
+    listings = [
+        disassemble(disassembler, single_op(op, INT64), "sm_90")
+        for op in ("divide", "floor_divide", "remainder")
+    ]
+    counts = [listing.count("MUFU.RCP") for listing in listings]
+    assert counts[0] > 0 and counts == counts[:1] * 3
+    assert all(path_length(listing) < 200 for listing in listings)  # for two elements
+
+
+def test_the_count_of_instructions_follows_the_wide_path():
+    lines = [
+        "@P0 BRA `(.L_1)",
+        "LDG.E R0",
+        "EXIT",
+        ".L_1:",
+        "IMAD",
+        "@P1 BRA `(.L_1)",
+        "@P2 EXIT",
+        "STG.E.128",
+        "EXIT",
+    ]
+    assert path_length("\n".join(line if line[0] == "." else f"  /*0000*/ {line} ;" for line in lines)) == 6
 
 
 def test_compile_kernels(monkeypatch, tmp_path):

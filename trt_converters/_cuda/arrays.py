@@ -6,7 +6,7 @@ import functools
 import importlib
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -24,7 +24,6 @@ from .streams import stream_handle
 Place: TypeAlias = Any
 # The address, and (shape, the library's own dtype, place).
 View: TypeAlias = tuple[int, tuple[Shape, Any, Place]]
-Key: TypeAlias = list[object]
 
 _cpu: contextvars.ContextVar[Cpu | None] = contextvars.ContextVar("cpu", default=None)
 
@@ -50,6 +49,13 @@ def _on_host(remedy: str) -> ConversionError:
 class Library:
     """Any object with `__cuda_array_interface__`, version 3 or older. Subclasses are faster, and allocate."""
 
+    # For shortcuts.py: all that `view` and `is_writable` depend on, and last the address.
+    EXPRESSIONS: tuple[str, ...] = (
+        "(view := {library}.view({x}))[1]",
+        "{library}.is_writable({x})",
+        "view[0]",
+    )
+
     def view(self, array: Any) -> View:
         """Raises if no kernel can take the array."""
         interface = array.__cuda_array_interface__
@@ -69,15 +75,6 @@ class Library:
             if shape[axis] > 1 and stride != math.prod(shape[axis + 1 :]) * dtype.itemsize:
                 raise _strided("a contiguous copy")
         return address or 0, (shape, dtype, device.ordinal_of(address or 0) if math.prod(shape) else None)
-
-    def read(self, array: Any, key: Key) -> int:
-        """Return the address, and add to `key` all else that `view` and `is_writable` depend on.
-
-        Each call does this for each array, so the subclasses leave the checks to the first call with a key.
-        """
-        address, signature = self.view(array)
-        key += (self, signature, self.is_writable(array))
-        return address
 
     def is_writable(self, array: Any) -> bool:
         return not array.__cuda_array_interface__["data"][1]
@@ -125,6 +122,8 @@ class Numpy(_KnownLibrary):
 
 
 class Pycuda(_KnownLibrary):
+    EXPRESSIONS = ("(view := {library}.view({x}))[1]", "view[0]")
+
     def view(self, array: Any) -> View:
         # A GPUArray does not know its GPU, and asking the driver costs as much as a launch, so it is noted.
         noted = array.__dict__.get("_trt_converters_view")
@@ -139,11 +138,6 @@ class Pycuda(_KnownLibrary):
         array._trt_converters_view = array.gpudata, view
         return view
 
-    def read(self, array: Any, key: Key) -> int:
-        address, signature = self.view(array)
-        key += (self, signature)
-        return address
-
     def empty(self, spec: Spec, place: Place, stream: Any) -> Any:
         gpu, gpuarray = device.get(place), importlib.import_module("pycuda.gpuarray")
         with gpu.current():
@@ -151,16 +145,19 @@ class Pycuda(_KnownLibrary):
 
 
 class Cupy(_KnownLibrary):
+    EXPRESSIONS = (
+        "{x}.shape",
+        "{x}.dtype",
+        "{x}.flags.c_contiguous",
+        "(data := {x}.data).device_id",
+        "data.ptr",
+    )
+
     def view(self, array: Any) -> View:
         if not array.flags.c_contiguous:
             raise _strided("cupy.ascontiguousarray")
         data = array.data
         return data.ptr, (array.shape, array.dtype, data.device_id if array.size else None)
-
-    def read(self, array: Any, key: Key) -> int:
-        data = array.data
-        key += (self, array.shape, array.dtype, data.device_id, array.flags.c_contiguous)
-        return data.ptr
 
     def current_stream(self, array: Any, place: Place) -> int:
         return sys.modules["cupy"].cuda.get_current_stream(place).ptr
@@ -182,17 +179,18 @@ class Cupy(_KnownLibrary):
                 return cupy.empty(spec.dims, spec.dtype)
 
 
+_name_of = functools.cache(lambda dtype: dtype.name)  # numpy takes microseconds over a name
+
+
 class Torch(_KnownLibrary):
+    EXPRESSIONS = ("{x}.shape", "{x}.dtype", "{x}.is_contiguous()", "{x}.get_device()", "{x}.data_ptr()")
+
     def view(self, array: Any) -> View:
         if not array.is_cuda:
             raise _on_host(".cuda()")
         if not array.is_contiguous():
             raise _strided(".contiguous()")
         return array.data_ptr(), (array.shape, array.dtype, array.get_device())
-
-    def read(self, array: Any, key: Key) -> int:
-        key += (array.shape, array.dtype, array.get_device(), array.is_contiguous())
-        return array.data_ptr()
 
     def dtype(self, own: Any) -> DType:
         return as_dtype(str(own).removeprefix("torch."))
@@ -206,7 +204,7 @@ class Torch(_KnownLibrary):
 
     def empty(self, spec: Spec, place: Place, stream: Any) -> Any:
         torch = sys.modules["torch"]
-        options = {"dtype": getattr(torch, spec.dtype.name), "device": torch.device("cuda", place)}
+        options = {"dtype": getattr(torch, _name_of(spec.dtype)), "device": torch.device("cuda", place)}
         if stream is None:
             return torch.empty(spec.dims, **options)
         handle = stream_handle(stream)  # as in CuPy; ExternalStream refuses the default stream's
@@ -224,13 +222,8 @@ _BY_BASE = {
 }
 
 
-def _read_number(number: object, key: Key) -> int:
-    key.append(type(number))
-    return 0
-
-
-# Each type's `Library.read`. `library_of` enters the types that it meets.
-READERS: dict[type, Callable[[Any, Key], int]] = {type(None): _read_number}
+# The types that `library_of` has met. None stands for a number, or for an output that is to be allocated.
+LIBRARIES: dict[type, Library | None] = {type(None): None}
 
 
 def library_of(operand: object) -> Library | None:
@@ -243,7 +236,7 @@ def library_of(operand: object) -> Library | None:
             what = "None" if operand is None else f"a {kind.__name__}"
             raise ConversionError(f"{what} is neither a device array nor a number")
         library = ANY_INTERFACE
-    READERS[kind] = library.read if library else _read_number
+    LIBRARIES[kind] = library
     return library
 
 

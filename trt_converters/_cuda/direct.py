@@ -9,12 +9,13 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from .._errors import ConversionError
-from . import device, streams, tracing
-from .arrays import READERS, Key
-from .prepared import Planner, Prepared, Request, label_of, look_up
+from . import device, shortcuts, streams, tracing
+from .prepared import Planner, Prepared, Request, label_of, look_up, read
 from .tuning import Settings
 
 __all__ = ["Planner", "Request", "call"]
+
+_SHORTCUTS_PER_SITE = 8  # a site is an op and the shape of its first output
 
 
 def call(
@@ -27,14 +28,19 @@ def call(
     like: Any = None,
 ) -> tuple[Any, ...]:
     """Run an op. `out` has an array or None for each output; `like` may choose the library."""
-    arguments = operands + out if like is None else (*operands, *out, like)
-    key: Key = [op, planner, settings, type(stream)]
-    slots = []
+    site = (op, settings, getattr(out[0], "shape", None)) if like is None else None
     try:
-        for argument in arguments:
-            slots.append(READERS[type(argument)](argument, key))
-        prepared = Settings.calls[tuple(key)]
-    except Exception:  # a new kind of call; whatever is wrong with it, look_up says so better
+        for known_planner, shortcut in Settings.calls.get(site, ()):
+            if known_planner == planner and shortcut(operands, out, stream):
+                return out
+    except (ConversionError, TypeError):  # the general path says what is wrong
+        pass
+
+    arguments = operands + out if like is None else (*operands, *out, like)
+    try:
+        key, slots = read(op, planner, settings, arguments, stream)
+        prepared = Settings.calls.get(key)
+    except (ConversionError, KeyError):
         prepared = None
     if prepared is None:
         if any(isinstance(x, tracing.Traced) for x in operands) or tracing.current_recorder():
@@ -55,18 +61,16 @@ def call(
                 f"{op}: {label_of(a, operands, out)} overlaps {label_of(b, operands, out)}."
             )
 
-    if not prepared.is_plain:
-        return _run_with_extras(prepared, arguments, out, slots, stream)
-    if stream is None:
-        if prepared.wants_handle:
-            stream = prepared.home.current_stream(None, prepared.place)
-    elif prepared.wants_handle:
-        stream = streams.stream_handle(stream)
-    prepared.run(slots, stream)
-    return out
+    results = _run(prepared, arguments, out, slots, stream)
+    prepared.uses += 1
+    if prepared.is_plain and prepared.uses > 1:
+        prepared.shortcut = prepared.shortcut or shortcuts.write(prepared, operands, out, stream)
+        recent = Settings.calls.get(site, ())[: _SHORTCUTS_PER_SITE - 1]
+        Settings.calls[site] = ((planner, prepared.shortcut), *recent)
+    return results
 
 
-def _run_with_extras(
+def _run(
     prepared: Prepared, arguments: Sequence[Any], out: tuple[Any, ...], slots: list[int], stream: Any
 ) -> tuple[Any, ...]:
     plan, home, place = prepared.plan, prepared.home, prepared.place
@@ -83,7 +87,7 @@ def _run_with_extras(
     for index, spec in enumerate(plan.outputs):
         if spec is not None and results[index] is None:
             results[index] = home.empty(spec, place, stream)
-            slots[first + index] = home.read(results[index], [])
+            slots[first + index] = home.view(results[index])[0]
             if stream is not None and not home.can_allocate_on(stream):
                 others.append(home.current_stream(None, place) or 0)
     with streams.joined(device.get(place), handle, others) if others else contextlib.nullcontext():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from .._dtypes import DType
 from .._errors import ConversionError, DTypeError
 from . import arrays, device, launcher, streams
-from .arrays import READERS, Key, Library, Place
+from .arrays import LIBRARIES, Library, Place
 from .emulator import Cpu
 from .program import Plan, Shape, Spec
 from .scalars import encoder
@@ -42,6 +42,8 @@ class Prepared:
     wants_handle: bool
     guests: list[tuple[int, Library]]  # the arguments that may have streams of their own
     is_plain: bool  # no guest, no result to allocate, and a slot for each argument
+    shortcut: Callable[..., bool] | None = None
+    uses: int = 0
 
 
 def label_of(index: int, operands: Sequence[Any], out: Sequence[Any]) -> str:
@@ -49,6 +51,21 @@ def label_of(index: int, operands: Sequence[Any], out: Sequence[Any]) -> str:
         return f"operand {index + 1}"
     index -= len(operands)
     return "like" if index == len(out) else "out" if len(out) == 1 else f"out[{index}]"
+
+
+def read(
+    op: str, planner: Planner, settings: Hashable, arguments: Sequence[Any], stream: Any
+) -> tuple[tuple[object, ...], list[int]]:
+    """All that the prepared call depends on, and the arrays' addresses. Raises KeyError at a new type."""
+    key, slots = [op, planner, settings, type(stream)], []
+    for argument in arguments:
+        library, address = LIBRARIES[type(argument)], 0
+        key.append(type(argument))
+        if library is not None:
+            address, signature = library.view(argument)
+            key += (signature, library.is_writable(argument))
+        slots.append(address)
+    return tuple(key), slots
 
 
 def look_up(
@@ -76,9 +93,8 @@ def look_up(
     libraries = {k: _library(x) for k, x in enumerate(arguments) if described[k][0] is not None}
     place = _place(op, [each[2] for each in described]) if libraries else arrays.default_home()[1]
 
-    key: Key = [op, planner, settings, type(stream)]
-    slots = [READERS[type(argument)](argument, key) for argument in arguments]
-    lookup = tuple(key) if libraries else (*key, place)  # without an array, the place must be asked for anew
+    key, slots = read(op, planner, settings, arguments, stream)
+    lookup = key if libraries else (*key, place)  # without an array, the place must be asked for anew
     if lookup not in Settings.calls:
         if len(Settings.calls) >= _MAX_PLANS:
             Settings.calls.clear()

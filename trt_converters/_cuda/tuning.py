@@ -49,6 +49,7 @@ class Family(NamedTuple):
 FAMILIES = {
     "one_stream": Family(Tuning(256, 4)),  # measured
     "many_streams": Family(Tuning(512, 1)),  # measured
+    "broadcast": Family(Tuning(256, 4)),  # measured
     "arithmetic": Family(Tuning(256, 2)),
     "linspace": Family(Tuning(512, 4), (1, 4, 16)),  # measured
     "pad": Family(Tuning(128, 2)),  # measured, with the `list` variant

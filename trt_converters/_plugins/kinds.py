@@ -119,7 +119,7 @@ class Quantize(Kind):
         ]
 
     def programs(self, arch: str) -> Iterable[Program]:
-        return [quantize.program(self.dtype, self.scheme, self.per_row)]
+        return quantize.programs_for(self.dtype, self.scheme, self.per_row, arch)
 
     def plan(self, shapes: Sequence[Shape], gpu: Gpu) -> Plan:
         return quantize.plan(Spec(shapes[0], self.dtype), self.scheme, self.per_row, gpu)

@@ -53,10 +53,13 @@ class Function(NamedTuple):
         most = _THREAD_BYTES // max(self.lanes * sum(self.input_sizes), 1)
         return tuning._replace(unroll=max(min(tuning.unroll, most), 1))
 
-    def family(self, streams: int) -> str:
-        return "arithmetic" if self.is_costly else "many_streams" if streams > 1 else "one_stream"
+    def family(self, streams: int, broadcasts: bool) -> str:
+        """`streams` counts the inputs that are as large as the outputs."""
+        if self.is_costly:
+            return "arithmetic"
+        return "broadcast" if broadcasts else "many_streams" if streams > 1 else "one_stream"
 
-    def program(self, tuning: Tuning) -> Program:
+    def program(self, tuning: Tuning, broadcasts: bool = False) -> Program:
         outputs, inputs = (
             [f"u{8 * size}" for size in side] for side in (self.output_sizes, self.input_sizes)
         )
@@ -64,17 +67,23 @@ class Function(NamedTuple):
         parameters += [f"{kind} x{index}" for index, kind in enumerate(inputs)]
         is_long = str(self.steps * self.lanes > _MAX_UNROLLED_STEPS).lower()
         types = f"Types<{', '.join(outputs)}>, Types<{', '.join(inputs)}>"
+        layouts, name = "Flat", self.name
+        if broadcasts:
+            layouts, name = f"Broadcast<{len(inputs)}>", f"{name} broadcast"
         code = (
             f"struct Function {{\n  static DEVICE void apply({', '.join(parameters)}) {{\n"
             f"{self.body}  }}\n}};\n"
-            f"using Kernel = Elementwise<Function, {self.lanes}, {is_long}, {types}>;\n"
+            f"using Kernel = Elementwise<Function, {layouts}, {self.lanes}, {is_long}, {types}>;\n"
             "ELEMENTWISE_ENTRY(elementwise, Kernel)\n"
         )
-        return family_program("elementwise.cuh", self.name, ("elementwise",), self.fitted(tuning), code)
+        return family_program("elementwise.cuh", name, ("elementwise",), self.fitted(tuning), code)
 
     def programs(self, arch: str) -> Iterator[Program]:
         """Each program that some shapes may need."""
-        return map(self.program, possible(arch, self.family(1), self.family(len(self.input_sizes))))
+        count = len(self.input_sizes)
+        for broadcasts in (False, True) if count > 1 else (False,):
+            for tuning in possible(arch, self.family(1, broadcasts), self.family(count, broadcasts)):
+                yield self.program(tuning, broadcasts)
 
 
 @functools.cache
@@ -114,24 +123,33 @@ def plan_function(
     gpu: Gpu,
 ) -> Plan:
     """An output is its dtype and the inputs that it depends on. Each distinct shape takes one launch."""
-    results = [Spec(_broadcast(title, [inputs[k].dims for k in read]), dtype) for dtype, read in outputs]
+    results = [Spec(_result_shape(title, [inputs[k].dims for k in read]), dtype) for dtype, read in outputs]
     largest = max(each.size for each in results)
     widest = max((*function.input_sizes, *function.output_sizes))
-    family = function.family(sum(each.size == largest for each in inputs))
+    broadcasts = any(
+        inputs[k].size not in (1, result.size)
+        for result, (_, read) in zip(results, outputs, strict=True)
+        for k in read
+    )
+    family = function.family(sum(each.size == largest for each in inputs), broadcasts)
     tuning = function.fitted(choose(gpu, family, largest * widest))
     launches: tuple[Launch, ...] = ()
     for shape in dict.fromkeys(each.dims for each in results if each.size):
         written = [index for index, each in enumerate(results) if each.dims == shape]
         read = {k for index in written for k in outputs[index][1]}
         operands = [each if k in read else Spec(None, each.dtype) for k, each in enumerate(inputs)]
-        constants = _constants(title, operands, results[written[0]], sum(1 << index for index in written))
-        blocks = ceil_div(results[written[0]].size, tuning.block * tuning.unroll * function.lanes)
+        result, mask = results[written[0]], sum(1 << index for index in written)
+        layouts = _broadcast_layouts(title, operands, result) if broadcasts else _flat_layouts(operands)
+        constants = struct.pack("2Q", result.size, mask) + layouts
+        blocks = ceil_div(result.size, tuning.block * tuning.unroll * function.lanes)
         launches += linear_launch("elementwise", blocks, tuning.block, constants)
     in_place = tuple(range(len(inputs))) if len(launches) == 1 else ()
-    return Plan(function.program(tuning), tuple(inputs), tuple(results), launches, in_place=in_place)
+    return Plan(
+        function.program(tuning, broadcasts), tuple(inputs), tuple(results), launches, in_place=in_place
+    )
 
 
-def _broadcast(title: str, shapes: Sequence[Shape]) -> Shape:
+def _result_shape(title: str, shapes: Sequence[Shape]) -> Shape:
     try:
         return np.broadcast_shapes(*set(shapes))
     except ValueError:
@@ -154,8 +172,14 @@ def _merged_axes(shape: Shape, full: Shape) -> list[tuple[int, int]]:
     return axes[:-1] if axes and axes[-1][1] == 0 else axes
 
 
-def _constants(title: str, operands: Sequence[Spec], result: Spec, written: int) -> bytes:
-    """The Parameters of elementwise.cuh. Operands of one shape share their axes."""
+def _flat_layouts(operands: Sequence[Spec]) -> bytes:
+    """The rest of `Flat` in readers.cuh."""
+    dense = sum(1 << k for k, each in enumerate(operands) if each.size > 1)
+    return struct.pack("2Q", dense, sum(1 << k for k, each in enumerate(operands) if each.shape is None))
+
+
+def _broadcast_layouts(title: str, operands: Sequence[Spec], result: Spec) -> bytes:
+    """The rest of `Broadcast` in readers.cuh. Operands of one shape share their axes."""
     capacity = min(_MAX_AXES * len(operands), _MAX_POOLED_AXES)
     headers = b""
     pool: list[tuple[int, int]] = []
@@ -177,4 +201,4 @@ def _constants(title: str, operands: Sequence[Spec], result: Spec, written: int)
         headers += struct.pack("BBH", layout, len(axes), firsts[axes])
     words = [word for length, stride in pool for word in (*divider(length), stride)]
     words += [0] * (4 * capacity - len(words))
-    return struct.pack(f"2Q{len(headers)}s{len(words)}Q", result.size, written, headers, *words)
+    return struct.pack(f"{len(headers)}s{len(words)}Q", headers, *words)

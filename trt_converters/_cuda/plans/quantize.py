@@ -1,5 +1,6 @@
 """Plans for dynamic_quant.cu."""
 
+import itertools
 import math
 import struct
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from ..program import (
     linear_launch,
     require_dtype,
 )
-from ..tuning import VECTOR_BYTES, Gpu, Tuning, choose
+from ..tuning import VECTOR_BYTES, Gpu, Tuning, choose, possible
 
 # The dtypes of q and of the zero point.
 SCHEMES: dict[str, tuple[DType, DType | None]] = {
@@ -31,15 +32,10 @@ SCHEMES: dict[str, tuple[DType, DType | None]] = {
     "fp8": (FLOAT8, None),
 }
 _TWO_LAUNCHES = ("find_ranges", "quantize_parts")
-_ENTRIES = (
-    "quantize_rows",
-    "quantize_wide_rows",
-    "quantize_redundantly",
-    "quantize_cooperatively",
-    *_TWO_LAUNCHES,
-)
+_ENTRIES: tuple[str, ...] = ("quantize_rows", "quantize_wide_rows", "quantize_redundantly", *_TWO_LAUNCHES)
 # The packs that a thread holds, and the most threads, in the first two.
 _HELD, _WIDE_HELD, _WIDE_BLOCK = 4, 16, 512
+_GRID_HELD = 12  # in the cooperative kernel
 HELD_ROW_BYTES = _WIDE_BLOCK * _WIDE_HELD * VECTOR_BYTES  # the longest row that is read once
 # The tensors that every block reads whole: from where one block is too few, to where the L2 takes as long
 # as a second launch would. The sweep also tries larger ones.
@@ -50,7 +46,7 @@ _MAX_PARTS = 4096
 _THREADS_PER_MULTIPROCESSOR = 1024  # all resident at once, at up to 64 registers each
 
 
-def program(dtype: DType, scheme: str, per_row: bool) -> Program:
+def program(dtype: DType, scheme: str, per_row: bool, variant: str = "") -> Program:
     require_dtype("dynamic_quantize", dtype, LAYER_FLOATS)
     if scheme not in SCHEMES:
         raise ConversionError(
@@ -58,15 +54,20 @@ def program(dtype: DType, scheme: str, per_row: bool) -> Program:
         )
     name = scheme.title() + ("" if scheme != "fp8" else "PerRow" if per_row else "PerTensor")
     element = c_type(dtype)
-    return family_program(
-        "dynamic_quant.cu", f"{name} {element}", _ENTRIES, None, ELEMENT=element, SCHEME=name
-    )
+    file, entries = "dynamic_quant.cu", _ENTRIES
+    if variant == "cooperative":
+        file, entries = "cooperative_quant.cu", ("quantize_cooperatively",)
+    return family_program(file, f"{name} {element}", entries, None, ELEMENT=element, SCHEME=name)
+
+
+def programs_for(dtype: DType, scheme: str, per_row: bool, arch: str) -> list[Program]:
+    """Each program that some shape may need."""
+    return [program(dtype, scheme, per_row, each.variant) for each in possible(arch, "quantize_tensor")]
 
 
 def programs(arch: str) -> Iterator[Program]:
-    for dtype in LAYER_FLOATS:
-        for scheme in SCHEMES:
-            yield from (program(dtype, scheme, per_row) for per_row in (False, True))
+    for dtype, scheme, per_row in itertools.product(LAYER_FLOATS, SCHEMES, (False, True)):
+        yield from programs_for(dtype, scheme, per_row, arch)
 
 
 def scale_shape(shape: Sequence[Any], scheme: str, per_row: bool) -> tuple[Any, ...]:
@@ -111,7 +112,7 @@ def plan(x: Spec, scheme: str, per_row: bool, gpu: Gpu) -> Plan:
         launches, ranges = linear_launch("quantize_redundantly", blocks, MAX_BLOCK, constants), 0
     elif tuning.variant == "cooperative":  # a block on each multiprocessor at most, which always fits
         ranges = min(
-            max(ceil_div(packs, _WIDE_BLOCK * min(tuning.unroll, _WIDE_HELD)), 1), gpu.multiprocessors
+            max(ceil_div(packs, _WIDE_BLOCK * min(tuning.unroll, _GRID_HELD)), 1), gpu.multiprocessors
         )
         shape_words, grid = struct.pack("3Q", 1, columns, ranges), (ranges, 1, 1)
         launches = (
@@ -123,6 +124,7 @@ def plan(x: Spec, scheme: str, per_row: bool, gpu: Gpu) -> Plan:
         constants, ranges = struct.pack("3Q", rows, columns, parts), rows * parts
         find, apply = (linear_launch(entry, ranges, tuning.block, constants) for entry in _TWO_LAUNCHES)
         launches = find + apply
+    code = program(x.dtype, scheme, per_row, tuning.variant)
     return Plan(code, (x,), outputs, launches, workspace=ranges * _RANGE_BYTES)
 
 
@@ -135,7 +137,7 @@ def _variants(rows: int, row_bytes: int, gpu: Gpu) -> list[str]:
     limits = {
         "one_block": HELD_ROW_BYTES,
         "redundant": _REDUNDANT_LIMIT,
-        "cooperative": HELD_ROW_BYTES * gpu.multiprocessors,
+        "cooperative": _WIDE_BLOCK * _GRID_HELD * VECTOR_BYTES * gpu.multiprocessors,
         "two_launches": row_bytes,
     }
     default = "redundant" if row_bytes in _REDUNDANT_BYTES else "two_launches"

@@ -1,0 +1,53 @@
+"""A repeated direct call as straight-line Python, written out once for each prepared call.
+
+Loops over the arguments and a key to hash take longer than the launch itself. A shortcut compares each
+argument with what was prepared, and launches. If anything differs or is wrong it returns False, having done
+nothing, and the general path finds the right plan or the error.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from . import arrays, streams
+from .prepared import Prepared
+
+Shortcut: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...], Any], bool]  # (operands, out, stream)
+
+
+def write(prepared: Prepared, operands: Sequence[Any], out: Sequence[Any], stream: Any) -> Shortcut:
+    """For a plain call. Values reach the code through its globals, and only integers as text."""
+    names = [f"a{index}" for index in range(len(operands) + len(out))]
+    scope: dict[str, Any] = dict(zip(names, (*operands, *out), strict=True))
+    known: dict[str, Any] = {"run": prepared.run, "stream_type": type(stream), "place": prepared.place}
+    lines = [
+        f"{', '.join(names[: len(operands)])}, = operands",
+        f"{', '.join(names[len(operands) :])}, = out",
+    ]
+    lines.append("if type(stream) is not stream_type: return False")
+    encoders = dict(prepared.numbers)
+    for index, name in enumerate(names):
+        known[f"type{index}"] = type(scope[name])
+        differences, slot = [f"type({name}) is not type{index}"], "0"
+        if index in encoders:
+            known[f"encode{index}"], slot = encoders[index], f"encode{index}({name})"
+        elif scope[name] is not None:
+            library = known[f"library{index}"] = scope[f"library{index}"] = arrays.library_of(scope[name])
+            assert library is not None
+            *facts, slot = (text.format(x=name, library=f"library{index}") for text in library.EXPRESSIONS)
+            for number, fact in enumerate(facts):
+                known[f"fact{index}_{number}"] = eval(fact, scope)
+                differences.append(f"{fact} != fact{index}_{number}")
+        lines += [f"if {' or '.join(differences)}: return False", f"p{index} = {slot}"]
+
+    faults = [f"p{index} % {size}" for index, size in prepared.alignments]
+    faults += [
+        f"{least} < p{a} - p{b} < {most}" + f" and p{a} != p{b}" * may_coincide
+        for a, b, least, most, may_coincide in prepared.apart
+    ]
+    lines.append(f"if {' or '.join(faults) or 'False'}: return False")
+    known.update(current_stream=prepared.home.current_stream, stream_handle=streams.stream_handle)
+    handle = "current_stream(None, place)" if stream is None else "stream_handle(stream)"
+    slots = ", ".join(f"p{index}" for index in range(len(names)))
+    lines += [f"run([{slots}], {handle if prepared.wants_handle else 'stream'})", "return True"]
+    exec("def shortcut(operands, out, stream):\n" + "".join(f"    {line}\n" for line in lines), known)
+    return known["shortcut"]
