@@ -1,4 +1,4 @@
-"""Hash 64-bit ids into the rows of an embedding table, inside the engine."""
+"""Hash 64-bit ids into the rows of an embedding table, inside the engine and with one fused kernel."""
 
 import numpy as np
 
@@ -17,6 +17,13 @@ def row_of(network, ids):
     return tc.cast(network, tc.remainder(network, fold(ids), ROWS), np.int32)
 
 
+def row_of_array(ids):
+    """The same with operators, which numpy's arrays and `fuse` both take."""
+    for factor in FACTORS:
+        ids = (ids ^ ids >> 33) * factor
+    return ((ids ^ ids >> 33) % ROWS).astype(np.int32)
+
+
 def row_in_python(value):
     for factor in FACTORS:
         value = (value ^ value >> 33) * factor % 2**64
@@ -33,3 +40,16 @@ ids = [0, 1, 2**53 + 1, 2**63, 2**64 - 1]
 vectors = tc.evaluate(network, {"ids": np.array(ids, np.uint64)})["vectors"]
 np.testing.assert_array_equal(vectors, table[[row_in_python(value) for value in ids]])
 print(f"Built {len(engine):,} bytes. On the CPU, its network picks the rows that Python's integers do.")
+
+row_kernel = tc.kernels.fuse(row_of_array)
+many = np.append(np.array(ids, np.uint64), np.random.default_rng(1).integers(0, 2**64, 100_000, np.uint64))
+if tc.kernels.has_gpu():
+    import pycuda.autoprimaryctx  # noqa: F401
+    from pycuda import gpuarray
+
+    place, found = "the GPU", row_kernel(gpuarray.to_gpu(many)).get()
+else:
+    with tc.kernels.on_cpu():
+        place, found = "its CPU build", row_kernel(many)
+np.testing.assert_array_equal(found, row_of_array(many))
+print(f"One fused kernel hashes {many.size:,} ids as numpy does, on {place}.")

@@ -9,10 +9,13 @@ No call waits for the GPU.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
 
+from ._cuda import arrays as _arrays
+from ._cuda import device as _device
 from ._cuda import requests as _requests
 from ._cuda.direct import call as _call
 from ._errors import ConversionError as _ConversionError
@@ -37,6 +40,7 @@ __all__ = [
     "fuse",
     "greater",
     "greater_equal",
+    "has_gpu",
     "left_shift",
     "less",
     "less_equal",
@@ -46,6 +50,7 @@ __all__ = [
     "multiply",
     "negative",
     "not_equal",
+    "on_cpu",
     "pad",
     "population_count",
     "remainder",
@@ -235,3 +240,16 @@ def dynamic_quantize(
         "dynamic_quantize", _requests.plan_quantize, settings, (x,), tuple(out), stream
     )
     return q, scale, zero_point
+
+
+def has_gpu() -> bool:
+    """Whether there is a GPU, and pycuda to put arrays on it."""
+    return _device.unavailable_reason() is None
+
+
+def on_cpu() -> AbstractContextManager[None]:
+    """Within this context the functions take numpy arrays, and run the kernels' source built for the CPU.
+
+    It is for checking values, not for speed, and needs Linux and g++.
+    """
+    return _arrays.on_cpu()

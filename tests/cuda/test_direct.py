@@ -102,6 +102,26 @@ def test_one_plan_serves_any_addresses_and_numbers(target, monkeypatch):
         target.check("subtract", np.where(X > 0, X, -0.0).astype(FLOAT32), number, skews=(1,))
 
 
+def test_a_repeated_call_still_checks_what_can_change(target, monkeypatch):
+    flat, out = target.place(np.arange(96, dtype=FLOAT32)), target.place(np.zeros(48, FLOAT32))
+    with target.active():
+        for _ in range(2):
+            kernels.subtract(flat[:48], 1, out=out)
+        for message, operand, number, result in [
+            ("overlaps", flat[:48], 1, flat[1:49]),
+            ("strides", flat[::2], 1, out),
+            ("does not fit", flat[:48], 10**50, out),
+            ("out is float16", flat[:48], 1, target.place(np.zeros(48, FLOAT16))),
+            ("out has shape", flat[:47], 1, out),
+        ]:
+            with pytest.raises(tc.ConversionError, match=message):
+                kernels.subtract(operand, number, out=result)
+        monkeypatch.setattr(direct, "read", None)  # the general path
+        kernels.subtract(flat[48:], 2, out=out)
+        kernels.subtract(out, 3, out=out)
+    assert_same_bits(target.fetch(out), np.arange(43, 91, dtype=FLOAT32))
+
+
 def test_the_default_stream_and_its_own_go_through_pycuda(gpu, driver):
     x = gpu.place(X)
     with gpu.active():

@@ -128,6 +128,14 @@ def test_results_are_allocated_and_computed_on_one_stream(gpu, driver, monkeypat
         assert_same_bits(gpu.fetch(result.inner), X - 1)
     with pytest.raises(tc.ConversionError, match="contiguous"):
         kernels.subtract(wrap(x.inner, contiguous=False), 1)
+    out = results[0]
+    for number in range(4):  # the last two take a shortcut
+        streams.current = new_stream()
+        kernels.subtract(x, number, out=out)
+        assert len(driver.objects[streams.current].queue) == 1
+        assert_same_bits(gpu.fetch(out.inner), X - number)
+    with pytest.raises(tc.ConversionError, match="contiguous"):
+        kernels.subtract(wrap(x.inner, contiguous=False), 1, out=out)
 
 
 def test_an_older_cupy_allocates_on_its_own_stream_and_the_two_are_joined(gpu, driver, monkeypatch):

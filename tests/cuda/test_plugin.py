@@ -213,7 +213,7 @@ def test_enqueue_only_launches(gpu, driver, monkeypatch):
         run = prepare_run(gpu, load(stored), inputs, expected, workspace, new_stream())
         driver.calls.clear()
         run.enqueue()
-        assert driver.calls == ["cuCtxGetCurrent", "cuLaunchKernel"] * 2
+        assert driver.calls == ["cuLaunchKernel", "cuLaunchKernel"]
         assert_same_bits(gpu.fetch(run.outputs[0]), expected[0])
 
 

@@ -240,7 +240,7 @@ def test_kernels_compute_true_float64_and_name_what_they_cannot():
         rewritten = tc.rewrite(model, kernels=True)
     onnx.checker.check_model(rewritten, full_check=True)
     assert tc.rewrite(rewritten, kernels=True) == rewritten
-    assert [node.domain for node in rewritten.graph.node].count("trt_converters") == 6
+    assert [node.domain for node in rewritten.graph.node].count("trt_converters") == 4
     feeds = {"x": np.float64([1, 4, 2.25]), "a": np.uint64([2**64 - 1, 2**63 + 4, 9])}
     comparisons = verify(model, rewritten, Path(), feeds=feeds, shapes={}, tolerance=0)
     assert [comparison.agrees for comparison in comparisons] == [True] * 4

@@ -28,13 +28,10 @@ def call(
     like: Any = None,
 ) -> tuple[Any, ...]:
     """Run an op. `out` has an array or None for each output; `like` may choose the library."""
-    site = (op, settings, getattr(out[0], "shape", None)) if like is None else None
-    try:
-        for known_planner, shortcut in Settings.calls.get(site, ()):
-            if known_planner == planner and shortcut(operands, out, stream):
-                return out
-    except (ConversionError, TypeError):  # the general path says what is wrong
-        pass
+    site = (op, settings, getattr(out[0], "shape", None))
+    for shortcut in Settings.calls.get(site, ()) if like is None else ():
+        if shortcut(planner, operands, out, stream):
+            return out
 
     arguments = operands + out if like is None else (*operands, *out, like)
     try:
@@ -64,9 +61,9 @@ def call(
     results = _run(prepared, arguments, out, slots, stream)
     prepared.uses += 1
     if prepared.is_plain and prepared.uses > 1:
-        prepared.shortcut = prepared.shortcut or shortcuts.write(prepared, operands, out, stream)
+        prepared.shortcut = prepared.shortcut or shortcuts.write(prepared, planner, operands, out, stream)
         recent = Settings.calls.get(site, ())[: _SHORTCUTS_PER_SITE - 1]
-        Settings.calls[site] = ((planner, prepared.shortcut), *recent)
+        Settings.calls[site] = (prepared.shortcut, *recent)
     return results
 
 

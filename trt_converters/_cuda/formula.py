@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from .._dtypes import ALL, DType
 from .._errors import ConversionError, DTypeError
 from .functors import DIVISIONS, OPS, operand_dtypes, resolve, step_types
 from .plans.elementwise import Function, plan_function
 from .program import Plan, Shape, Spec, c_type, require_dtype, stored
+from .scalars import encoder
 from .tuning import Gpu
 
 # A kernel's arguments must fit in 4 KiB, and its compile time grows with its steps.
@@ -60,14 +63,14 @@ class Formula:
         return [self.steps[index].dtype for index in self.outputs]
 
     @functools.cached_property
-    def dependencies(self) -> list[list[int]]:
+    def dependencies(self) -> list[tuple[int, ...]]:
         """For each output, the inputs that it is computed from. Their shapes broadcast to its own."""
         reads: list[frozenset[int]] = []
         numbers = iter(range(len(self.input_dtypes)))
         for step in self.steps:
             own = [next(numbers)] if step.op == "input" else []
             reads.append(frozenset(own).union(*(reads[k] for k in step.operands)))
-        return [sorted(reads[index]) for index in self.outputs]
+        return [tuple(sorted(reads[index])) for index in self.outputs]
 
     def function(self, carried: bool = False) -> Function:
         """With `carried`, narrow integers come and go as int32."""
@@ -117,12 +120,14 @@ class FormulaBuilder:
         self.steps.append(Step("input", dtype))
         return len(self.steps) - 1
 
-    def constant(self, dtype: DType, bits: int) -> int:
-        return self._add(Step("constant", dtype, bits=bits))
+    def number(self, dtype: DType, value: float | np.generic, title: str = "fuse") -> int:
+        return self._add(Step("constant", dtype, bits=encoder(title, dtype)(value)))
 
     def apply(self, op: str, *operands: int, target: DType | None = None) -> int:
         """`target` is the dtype of a cast."""
         op, _, result = resolve(op, [self.steps[k].dtype for k in operands], target)
+        if len(operands) != OPS[op].arity:
+            raise ConversionError(f"{op}: takes {OPS[op].arity} operands, and was given {len(operands)}.")
         return self._add(Step(op, result, operands))
 
     def _add(self, step: Step) -> int:

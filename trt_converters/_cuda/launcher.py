@@ -73,7 +73,7 @@ def _one_launch(device: Device, plan: Plan, launch: Launch) -> Run:
     if launch.shared_bytes:
         _allow_shared_memory(device, function, launch)
     pack_slots, api = struct.Struct(f"{plan.slots}Q").pack_into, driver()
-    launch_kernel, current_context, wanted = api.cuLaunchKernel, api.cuCtxGetCurrent, int(device.context)
+    launch_kernel = api.cuLaunchKernel
     (gx, gy, gz), (bx, by, bz), shared = launch.grid, launch.block, launch.shared_bytes
     if launch.cooperative:
 
@@ -81,14 +81,15 @@ def _one_launch(device: Device, plan: Plan, launch: Launch) -> Run:
             return api.cuLaunchCooperativeKernel(*given[:9], given[10])
 
     def run(slots: list[int], stream: int) -> None:
-        if int(current_context()[1]) != wanted:  # here, and not in a wrapper, which would cost each call
-            with device.current():
-                return run(slots, stream)
         buffer, pointers = arguments.parts
         pack_slots(buffer, 0, *slots)
         (status,) = launch_kernel(function, gx, gy, gz, bx, by, bz, shared, stream, 0, pointers)
         if status:
-            raise failure(f"Launching {plan.program.name}", status)
+            # The driver refuses a function of another context. Asking for the context first costs every call.
+            if int(call("cuCtxGetCurrent")) == int(device.context):
+                raise failure(f"Launching {plan.program.name}", status)
+            with device.current():
+                run(slots, stream)
 
     return run
 

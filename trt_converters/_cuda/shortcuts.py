@@ -8,22 +8,27 @@ nothing, and the general path finds the right plan or the error.
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from .._errors import ConversionError
 from . import arrays, streams
-from .prepared import Prepared
+from .prepared import Planner, Prepared
 
-Shortcut: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...], Any], bool]  # (operands, out, stream)
+# Takes the planner, the operands, the outputs and the stream.
+Shortcut: TypeAlias = Callable[[Planner, tuple[Any, ...], tuple[Any, ...], Any], bool]
 
 
-def write(prepared: Prepared, operands: Sequence[Any], out: Sequence[Any], stream: Any) -> Shortcut:
+def write(
+    prepared: Prepared, planner: Planner, operands: Sequence[Any], out: Sequence[Any], stream: Any
+) -> Shortcut:
     """For a plain call. Values reach the code through its globals, and only integers as text."""
     names = [f"a{index}" for index in range(len(operands) + len(out))]
     scope: dict[str, Any] = dict(zip(names, (*operands, *out), strict=True))
     known: dict[str, Any] = {"run": prepared.run, "stream_type": type(stream), "place": prepared.place}
+    known.update(own_planner=planner, refusals=(ConversionError, ValueError))
     lines = [
+        "if planner != own_planner or type(stream) is not stream_type: return False",
         f"{', '.join(names[: len(operands)])}, = operands",
         f"{', '.join(names[len(operands) :])}, = out",
     ]
-    lines.append("if type(stream) is not stream_type: return False")
     encoders = dict(prepared.numbers)
     for index, name in enumerate(names):
         known[f"type{index}"] = type(scope[name])
@@ -39,7 +44,7 @@ def write(prepared: Prepared, operands: Sequence[Any], out: Sequence[Any], strea
                 differences.append(f"{fact} != fact{index}_{number}")
         lines += [f"if {' or '.join(differences)}: return False", f"p{index} = {slot}"]
 
-    faults = [f"p{index} % {size}" for index, size in prepared.alignments]
+    faults = [f"p{index} & {size - 1}" for index, size in prepared.alignments]
     faults += [
         f"{least} < p{a} - p{b} < {most}" + f" and p{a} != p{b}" * may_coincide
         for a, b, least, most, may_coincide in prepared.apart
@@ -48,6 +53,13 @@ def write(prepared: Prepared, operands: Sequence[Any], out: Sequence[Any], strea
     known.update(current_stream=prepared.home.current_stream, stream_handle=streams.stream_handle)
     handle = "current_stream(None, place)" if stream is None else "stream_handle(stream)"
     slots = ", ".join(f"p{index}" for index in range(len(names)))
-    lines += [f"run([{slots}], {handle if prepared.wants_handle else 'stream'})", "return True"]
-    exec("def shortcut(operands, out, stream):\n" + "".join(f"    {line}\n" for line in lines), known)
+    source = [
+        "def shortcut(planner, operands, out, stream):",
+        "    try:",
+        *(f"        {line}" for line in lines),
+        "    except refusals: return False",
+        f"    run([{slots}], {handle if prepared.wants_handle else 'stream'})",
+        "    return True",
+    ]
+    exec("\n".join(source), known)
     return known["shortcut"]

@@ -11,7 +11,6 @@ from .._dtypes import FLOATS, DType, as_dtype
 from .._errors import ConversionError, DTypeError
 from .formula import Formula, FormulaBuilder
 from .functors import OPS, operand_dtypes, resolve
-from .scalars import encoder
 
 # Computes a kernel's operand from the arguments of a call.
 Source: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -134,9 +133,7 @@ def _step_of(recorder: _Recorder, op: str, operand: Any, dtype: DType) -> int:
         if (operand.source, dtype) not in recorder.numbers:
             recorder.numbers[operand.source, dtype] = recorder.input_from(operand.source, dtype)
         return recorder.numbers[operand.source, dtype]
-    return recorder.constant(
-        dtype, encoder(op, dtype)(operand[()] if isinstance(operand, np.ndarray) else operand)
-    )
+    return recorder.number(dtype, operand[()] if isinstance(operand, np.ndarray) else operand, op)
 
 
 def record(op: str, operands: Sequence[object], target: DType | None = None) -> TracedArray:

@@ -11,6 +11,7 @@ from .passes.branches import hoist_from_branches
 from .passes.clean import merge_repeated_nodes, remove_dead_nodes
 from .passes.dtypes import check_edges, lower_dtypes
 from .passes.functions import restore_calls
+from .passes.kernel_fusion import fuse_kernels
 from .passes.layout import layout
 from .passes.legalise import fuse, legalise
 from .passes.loops import loop_limits
@@ -27,6 +28,7 @@ PASSES: list[Pass] = [
     fuse,
     hoist_from_branches,
     flatten_quantized_rows,
+    fuse_kernels,
     legalise,
     check_edges,
     restore_calls,

@@ -1,6 +1,7 @@
 """A Python function of arrays as one generated kernel."""
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ from .._plugins.pointwise import evaluate_formula
 from .elementwise import align
 from .registry import OPS, Impl
 
+_dtype_attribute = operator.attrgetter("dtype")
+
 
 class Fused:
     """What `kernels.fuse` returns. The function is traced once for each combination of dtypes."""
@@ -40,7 +43,7 @@ class Fused:
             tracing.require_no_launch_options(self._name, (out,), stream)
             return self._function(*operands)
         try:
-            key: Hashable = tuple([x.dtype for x in operands])
+            key: Hashable = tuple(map(_dtype_attribute, operands))
         except AttributeError:
             key = tuple([x.dtype if hasattr(x, "dtype") else self._dtype_of(x) for x in operands]), None
         trace, planner, has_numbers = self._calls.get(key) or self._prepare(key, operands)

@@ -1,5 +1,6 @@
 """A kernel layer as text: the one field that an engine stores, and the attribute of its ONNX node."""
 
+import hashlib
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ PLUGIN_VERSION = "1"
 FIELD = "description"
 NAMESPACE = "trt_converters"  # the ONNX node's domain too
 _METADATA_KEY = "trt_converters_kernel"
+_MAX_METADATA = 4096
+_long_records: dict[str, str] = {}
 
 
 def encode(kind: Kind) -> str:
@@ -50,13 +53,19 @@ def decode(text: str | bytes) -> Kind:
 
 
 def metadata_of(kind: Kind, **others: Any) -> str:
-    return json.dumps({_METADATA_KEY: encode(kind), **others})
+    """TensorRT drops metadata that is too long, and only logs that. So a long record is kept here."""
+    record = json.dumps({_METADATA_KEY: encode(kind), **others})
+    if len(record) < _MAX_METADATA:
+        return record
+    stand_in = json.dumps({_METADATA_KEY: kind.tag, "sha256": hashlib.sha256(record.encode()).hexdigest()})
+    _long_records[stand_in] = record
+    return stand_in
 
 
 def read_metadata(layer: ILayer) -> dict[str, Any] | None:
-    """What `metadata_of` wrote, or None for a layer that is not ours."""
+    """What `metadata_of` was given, or None for a layer that is not ours."""
     text = layer.metadata or ""
-    return json.loads(text) if text.startswith(f'{{"{_METADATA_KEY}"') else None
+    return json.loads(_long_records.get(text, text)) if text.startswith(f'{{"{_METADATA_KEY}"') else None
 
 
 class OnnxNode(NamedTuple):

@@ -19,6 +19,8 @@ from . import describe
 from .kind import Kind
 from .lengths import Length, Symbol, value_in
 
+_MAX_METADATA = 1024  # characters, for the engine inspector and for errors
+
 
 @dataclass(frozen=True)
 class _Expressions:
@@ -45,7 +47,7 @@ class Behaviour:
         self.plugin_namespace = describe.NAMESPACE
         self.num_outputs = len(outputs)
         description = describe.encode(kind)
-        self.metadata_string = description
+        self.metadata_string = description[:_MAX_METADATA]
         self._input_types, self._output_types = [*map(to_trt, inputs)], [*map(to_trt, outputs)]
         # TensorRT reads these after get_fields_to_serialize has returned.
         self._bytes = np.frombuffer(description.encode(), np.uint8).copy()

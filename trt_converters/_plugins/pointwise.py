@@ -56,7 +56,8 @@ class Fused(Kind):
         return [*map(port_of, self.formula.input_dtypes)], [*map(port_of, self.formula.output_dtypes)]
 
     def shapes(self, inputs: Sequence[Lengths]) -> Sequence[Lengths]:
-        def shape_from(read: Sequence[int]) -> Lengths:
+        @functools.cache
+        def shape_from(read: tuple[int, ...]) -> Lengths:
             rank = max((len(inputs[k]) for k in read), default=0)
             return [
                 broadcast([inputs[k][-n] for k in read if len(inputs[k]) >= n]) for n in range(rank, 0, -1)

@@ -1,0 +1,266 @@
+"""With `kernels=True`: one plugin node for each connected region of elementwise ops that needs a kernel."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ..._backend import MAX_RANK, Network
+from ..._cuda.formula import MAX_INPUTS, MAX_OUTPUTS, Formula, FormulaBuilder
+from ..._dtypes import ALL, FLOAT64, FLOATS, DType
+from ..._errors import ConversionError
+from ..._graph.call import Call
+from ..._graph.values import Operand, Result
+from ..._ops.fusion import add_formula
+from ..expansion import Graph
+from ..model import OLDEST, Model
+from ..nodes import Body, Node
+from ..registry import optional_pass, rules_for
+from ..tensors import Tensor
+from . import legalise
+from .analyse import blaming
+
+_MAX_NODES = 1000  # of at most four steps each; NVRTC takes some seconds over that many
+_BITWISE = {"BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor"}
+_SAME_OPERANDS = {
+    **_BITWISE,
+    "Abs": "abs",
+    "Add": "add",
+    "And": "bitwise_and",
+    "BitwiseNot": "bitwise_not",
+    "Div": "divide",
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Not": "bitwise_not",
+    "Or": "bitwise_or",
+    "Sub": "subtract",
+    "Where": "where",
+    "Xor": "bitwise_xor",
+}
+_VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
+_MAX_TERMS = 5
+
+
+@optional_pass("optimisation")
+def fuse_kernels(model: Model) -> None:
+    """Compute each connected region of elementwise ops in one kernel, if any of them would get a kernel."""
+    for body in model.graph.with_subgraphs() if model.options.kernels else ():
+        nodes = [node for node in body.nodes() if node is not body.end]
+        fusible = {node for node in nodes if _is_fusible(node)}
+        if not any(map(_needs_kernel, fusible)):
+            continue
+        readers = _readers(nodes)
+        levels = _levels(nodes, fusible, readers)
+        regions = [r for r in _regions(nodes, fusible, readers, levels) if any(map(_needs_kernel, r))]
+        _bring_together(body, nodes, fusible, levels, regions)
+        for part in (part for region in regions for part in _within_limits(region)):
+            with blaming(part[-1]):
+                _fuse(part)
+
+
+def _add_steps(builder: FormulaBuilder, node: Node, operands: Sequence[int | None]) -> int:
+    """The node's formula. Raises ConversionError if the kernels have none."""
+    op, apply, dtype = node.op_type, builder.apply, node.outputs[0].dtype
+    given = [k for k in operands if k is not None]
+    if op in _SAME_OPERANDS:
+        return apply(_SAME_OPERANDS[op], *given)
+    if op in _VARIADIC and len(given) <= _MAX_TERMS:
+        return functools.reduce(functools.partial(apply, _VARIADIC[op]), given)
+    x = given[0]
+    match op:
+        case "Identity":
+            return x
+        case "Cast":
+            return apply("cast", x, target=dtype)
+        case "Mod":
+            return apply("fmod" if node.attributes["fmod"] else "remainder", *given)
+        case "BitShift" if node.attributes.get("direction") in ("LEFT", "RIGHT"):
+            return apply(f"{node.attributes['direction'].lower()}_shift", *given)
+        case "Clip":
+            for bound, limit in zip(operands[1:], ("maximum", "minimum"), strict=False):
+                x = x if bound is None else apply(limit, x, bound)
+            return x
+        case "IsNaN":
+            return apply("not_equal", x, x)
+        case "Relu":
+            return apply("maximum", x, builder.number(dtype, 0))
+        case "PRelu":
+            return apply("where", apply("less", x, builder.number(dtype, 0)), apply("multiply", *given), x)
+        case "Sign":
+            zero, one = builder.number(dtype, 0), builder.number(dtype, 1)
+            not_negative = apply("where", apply("greater", x, zero), one, x)
+            return apply("where", apply("less", x, zero), apply("negative", one), not_negative)
+    raise ConversionError(f"no kernel computes {op}")
+
+
+def _is_fusible(node: Node) -> bool:
+    is_plain = node.is_inferred and not node.is_final and not node.domain and node.opset >= OLDEST
+    if not is_plain or len(node.outputs) != 1 or node.input(0) is None or node.outputs[0] is None:
+        return False
+    y = node.outputs[0]
+    if (
+        y.sets_shape
+        or y.from_shapes
+        or y.is_constant
+        or all(x.is_constant for x in filter(None, node.inputs))
+    ):
+        return False
+    if not all(
+        x.elem_type and x.dtype in ALL and x.rank is not None and x.rank <= MAX_RANK for x in node.tensors
+    ):
+        return False
+    if not all(rule.is_builtin for rule in rules_for(node)):  # a user's rule comes first
+        return False
+    builder = FormulaBuilder()
+    try:
+        result = _add_steps(builder, node, [x and builder.input(x.dtype) for x in node.inputs])
+    except ConversionError:
+        return False
+    return bool(builder.steps[result].dtype == y.dtype)
+
+
+def _needs_kernel(node: Node) -> bool:
+    """Layers cannot compute it, or only in many steps. Other ops are better left to TensorRT's own fusion."""
+    dtype: DType = node.inputs[0].dtype
+    if node.op_type in _BITWISE or node.op_type == "BitShift":
+        return not any(map(_is_number, node.inputs))
+    if node.op_type in ("Div", "Mod") and (
+        dtype.itemsize == 8 or (node.op_type == "Mod" and dtype in FLOATS)
+    ):
+        return True
+    return node.op_type not in ("Identity", "Where") and any(x.dtype == FLOAT64 for x in node.tensors)
+
+
+def _is_number(tensor: Tensor) -> bool:
+    return tensor.is_constant and tensor.size == 1
+
+
+def _readers(nodes: list[Node]) -> dict[Node, list[Node]]:
+    """For each node, the nodes of its graph that read it, themselves or in a subgraph."""
+    readers: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in nodes:
+        for tensor in (*node.inputs, *(inner.inputs[k] for inner, k in node.captured_uses())):
+            if tensor is not None and tensor.producer in readers:
+                readers[tensor.producer].append(node)
+    return readers
+
+
+def _levels(nodes: list[Node], fusible: set[Node], readers: dict[Node, list[Node]]) -> dict[Node, int]:
+    """Levels never fall along an edge, and rise on leaving the fusible nodes.
+
+    So no path leads out of the fusible nodes of one level and back, and fusing them makes no cycle.
+    """
+    levels = dict.fromkeys(nodes, 0)
+    for node in nodes:
+        for reader in readers[node]:
+            levels[reader] = max(levels[reader], levels[node] + (node in fusible and reader not in fusible))
+    for node in reversed(nodes):  # a node that came early moves up to its readers
+        if node in fusible and not fusible.isdisjoint(readers[node]):
+            levels[node] = min(levels[reader] - (reader not in fusible) for reader in readers[node])
+    return levels
+
+
+def _regions(
+    nodes: list[Node], fusible: set[Node], readers: dict[Node, list[Node]], levels: dict[Node, int]
+) -> list[list[Node]]:
+    """The connected sets of fusible nodes of one level, each in the graph's order."""
+    leaders = {node: node for node in fusible}
+
+    def leader_of(node: Node) -> Node:
+        while leaders[node] is not node:
+            leaders[node] = leaders[leaders[node]]
+            node = leaders[node]
+        return node
+
+    for node in fusible:
+        for reader in readers[node]:
+            if reader in fusible and levels[reader] == levels[node]:
+                leaders[leader_of(reader)] = leader_of(node)
+    regions: dict[Node, list[Node]] = {}
+    for node in filter(fusible.__contains__, nodes):
+        regions.setdefault(leader_of(node), []).append(node)
+    return list(regions.values())
+
+
+def _bring_together(
+    body: Body, nodes: list[Node], fusible: set[Node], levels: dict[Node, int], regions: list[list[Node]]
+) -> None:
+    """Reorder the graph so that no other node lies between those of a region."""
+    numbers = {node: number for number, region in enumerate(regions) for node in region}
+    ordered = sorted(nodes, key=lambda node: (levels[node], node in fusible, numbers.get(node, -1)))
+    for node in ordered if ordered != nodes else ():
+        body.remove(node.ir)
+        body.end.ir.prepend(node.ir)
+        node.model.mark_changed(node.call)  # a function's nodes may no longer be in one place
+
+
+def _is_baked(node: Node, tensor: Tensor) -> bool:
+    """Whether an operand becomes a literal in the kernel. One that sets the result's rank cannot."""
+    ranks = [x.rank for x in filter(None, node.inputs) if not _is_number(x)]
+    return _is_number(tensor) and tensor.rank <= max(ranks)
+
+
+def _within_limits(region: list[Node]) -> Iterator[list[Node]]:
+    """Cut a region into the longest runs whose inputs and outputs a kernel can take."""
+    start = 0
+    while start < len(region):
+        inputs: set[Tensor] = set()
+        unread: Counter[Tensor] = Counter()  # of the run's results, the uses that lie outside it
+        end, outputs = start + 1, 0
+        for count, node in enumerate(region[start : start + _MAX_NODES], 1):
+            for tensor in filter(None, node.inputs):
+                if tensor in unread:
+                    unread[tensor] -= 1
+                    outputs -= not unread[tensor]
+                elif not _is_baked(node, tensor):
+                    inputs.add(tensor)
+            unread[node.outputs[0]] = len(node.outputs[0].uses)
+            outputs += unread[node.outputs[0]] > 0
+            if len(inputs) > MAX_INPUTS:
+                break
+            end = start + count if outputs <= MAX_OUTPUTS else end
+        yield region[start:end]
+        start = end
+
+
+def _formula_of(nodes: list[Node], results: list[Tensor]) -> tuple[Formula, list[Tensor]]:
+    """With the tensors for its inputs."""
+    builder, inputs = FormulaBuilder(), []
+    steps: dict[Tensor, int] = {}
+
+    def step_of(node: Node, tensor: Tensor) -> int:
+        if _is_baked(node, tensor):
+            return builder.number(tensor.dtype, tensor.constant.reshape(())[()])
+        if tensor not in steps:
+            inputs.append(tensor)
+            steps[tensor] = builder.input(tensor.dtype)
+        return steps[tensor]
+
+    for node in nodes:
+        steps[node.outputs[0]] = _add_steps(builder, node, [x and step_of(node, x) for x in node.inputs])
+    return builder.finish([steps[y] for y in results]), inputs
+
+
+def _fuse(nodes: list[Node]) -> None:
+    members, last = set(nodes), nodes[-1]
+    read = [node for node in nodes if any(user not in members for user, _ in node.outputs[0].uses)]
+    if not read:
+        return
+    formula, inputs = _formula_of(nodes, [node.outputs[0] for node in read])
+    if sum(bool(step.operands) for step in formula.steps) < 2:
+        return  # its own rule does as well
+
+    def converter(network: Network, *operands: Operand) -> list[Result]:
+        return add_formula(Call(network, "fused"), formula, operands)
+
+    results = Graph(legalise.visit, last).convert(converter, *inputs)
+    for node in nodes:
+        node.model.note(node, f"it is one of {len(nodes)} ops in a kernel", "optimisation", "fuse_kernels")
+    for node, result in reversed(list(zip(read, results, strict=True))):
+        legalise.replace(node, [result])
+    for node in filter(lambda node: node.is_placed, nodes):  # those that only unread nodes needed
+        node.remove()
