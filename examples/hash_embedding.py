@@ -1,5 +1,8 @@
 """Hash 64-bit ids into the rows of an embedding table, inside the engine and with one fused kernel."""
 
+import shutil
+import sys
+
 import numpy as np
 
 import trt_converters as tc
@@ -48,8 +51,10 @@ if tc.kernels.has_gpu():
     from pycuda import gpuarray
 
     place, found = "the GPU", row_kernel(gpuarray.to_gpu(many)).get()
-else:
+elif sys.platform == "linux" and shutil.which("g++"):
     with tc.kernels.on_cpu():
         place, found = "its CPU build", row_kernel(many)
+else:
+    place, found = "its reference, for want of a GPU or g++", row_kernel.reference(many)
 np.testing.assert_array_equal(found, row_of_array(many))
 print(f"One fused kernel hashes {many.size:,} ids as numpy does, on {place}.")

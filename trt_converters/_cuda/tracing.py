@@ -133,7 +133,8 @@ def _step_of(recorder: _Recorder, op: str, operand: Any, dtype: DType) -> int:
         if (operand.source, dtype) not in recorder.numbers:
             recorder.numbers[operand.source, dtype] = recorder.input_from(operand.source, dtype)
         return recorder.numbers[operand.source, dtype]
-    return recorder.number(dtype, operand[()] if isinstance(operand, np.ndarray) else operand, op)
+    number: Any = operand[()] if isinstance(operand, np.ndarray) else operand
+    return recorder.number(dtype, number, op)
 
 
 def record(op: str, operands: Sequence[object], target: DType | None = None) -> TracedArray:
