@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import DTypeLike
-from onnx import NodeProto, TensorProto, defs
+from onnx import GraphProto, NodeProto, TensorProto, defs
 
 from .._dtypes import INT64, Array, DType
 from .._errors import ConversionError
@@ -18,15 +18,16 @@ from .carriers import from_carrier, to_carrier
 from .definitions import definition_of
 from .model import OLDEST, Model
 from .nodes import Body, Node, make_proto, schema_of
+from .passes.analyse import analyse_node
+from .passes.clean import sweep
 from .reader import Reader
 from .structure import opsets_of
+from .subgraphs import Substitute, Visit, copy_nodes, make_body
 from .tensors import MISSING, SMALL, Tensor, constant_tensor, elem_type_of
 
 Operand: TypeAlias = Tensor | Array | TensorProto | Sequence[int] | float | None
 Results: TypeAlias = Operand | Sequence[Operand]
 """What a rule returns: one for each output of the node."""
-Visit = Callable[[Node], Sequence[Tensor | None]]
-"""Rewrites a new node, and returns what then stands for its outputs."""
 
 
 class Graph:
@@ -59,7 +60,12 @@ class Graph:
 
     def again(self, *inputs: Operand, outputs: int | None = None, **attributes: Any) -> list[Tensor]:
         """The node that is being expanded, on other inputs. An attribute of None is removed."""
-        node = self._node
+        return self.like(self._node, *inputs, outputs=outputs, **attributes)
+
+    def like(
+        self, node: Node, /, *inputs: Operand, outputs: int | None = None, **attributes: Any
+    ) -> list[Tensor]:
+        """The same for any node."""
         proto = make_proto(node.op_type, node.domain, **attributes)
         proto.attribute.extend(old for old in node.proto.attribute if old.name not in attributes)
         return self._add(proto, node.opset, inputs, outputs or len(node.outputs))
@@ -86,6 +92,32 @@ class Graph:
             converter, tensors, self._node, self._anchor, self._visit_all, tables_as_tensors
         )
 
+    def inline(self, body: Body, *arguments: Operand, substitute: Substitute | None = None) -> Any:
+        """A copy of the nodes of a subgraph, on the given arguments. Returns its results."""
+        given = [as_tensor(self._model, argument) for argument in arguments]
+        copies: dict[Tensor, Tensor | None] = dict(zip(body.arguments, given, strict=True))
+        return copy_nodes(body, copies, self._anchor, self._visit, substitute)
+
+    def loop(
+        self,
+        trips: Operand,
+        condition: Operand,
+        states: Sequence[Operand],
+        step: Callable[..., Sequence[Operand]],
+    ) -> list[Tensor]:
+        """A Loop. `step(graph, number, condition, *states)` returns the condition, states and scan outputs."""
+        model = self._model
+        initial = [as_tensor(model, state) for state in states]
+
+        def fill(body: Body) -> list[Tensor]:
+            results = step(Graph(_only_analyse, self._node, body.end), *body.arguments)
+            return [as_tensor(model, result) for result in results]
+
+        body = make_body(self._node, [model.constant(np.int64(0)), model.constant(np.True_), *initial], fill)
+        sweep(body)
+        proto, inputs = make_proto("Loop", body=body.source), [trips, condition, *initial]
+        return self._add(proto, OLDEST, inputs, len(body.results) - 1, {"body": body})
+
     def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
         return x if x.dtype == dtype else self.Cast(x, to=elem_type_of(dtype))
 
@@ -99,6 +131,10 @@ class Graph:
         """A sequence whose `items` later rules can take. TensorRT has none, so they must leave it unread."""
         return self._anchor.add_before("SequenceConstruct" if items else "SequenceEmpty", *items)
 
+    def sequence_of_rows(self, rows: Tensor) -> Tensor:
+        """The same for the tensors along the first axis of `rows`, however many they are."""
+        return self._anchor.add_before("SplitToSequence", rows, keepdims=0)
+
     def to_carrier(self, x: Any) -> Any:
         """The same tensor, seen in its carrier type."""
         return x if x is None or x.dtype not in MISSING else to_carrier(x, self._anchor)
@@ -107,18 +143,20 @@ class Graph:
         """The reverse. The values must be in the dtype's range."""
         return from_carrier(x, dtype, self._anchor)
 
-    def _add(self, proto: NodeProto, opset: int, operands: Sequence[Operand], count: int) -> Any:
+    def _add(
+        self,
+        proto: NodeProto,
+        opset: int,
+        operands: Sequence[Operand],
+        count: int,
+        bodies: dict[str, Body] | None = None,
+    ) -> Any:
         dtype = next((x.dtype for x in reversed(operands) if isinstance(x, Tensor)), None)
         inputs = [as_tensor(self._model, operand, dtype) for operand in operands]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        bodies = {}
-        for attribute in (attribute for attribute in proto.attribute if attribute.HasField("g")):
-            body = bodies[attribute.name] = Body(self._model, attribute.g)
-            visible = {x.name: x for x in (*self._node.inputs, *inputs) if x}
-            Reader(
-                body.end, {"": opset}, ChainMap({}, visible), origin=self._node.origin or self._node
-            ).read_graph(body)
+        if bodies is None:
+            bodies = {a.name: self._read_body(a.g, opset, inputs) for a in proto.attribute if a.HasField("g")}
         node = self._node.derive(proto, opset, inputs, count, bodies)
         self._anchor.ir.prepend(node.ir)
         if any(y is not None and y.sets_shape for y in self._node.outputs):
@@ -133,6 +171,12 @@ class Graph:
                     tensor.read = None  # frees the array now, not when the cycles are collected
         return results
 
+    def _read_body(self, graph: GraphProto, opset: int, inputs: list[Tensor | None]) -> Body:
+        body, node = Body(self._model, graph), self._node
+        visible: dict[str, Tensor | None] = {x.name: x for x in (*node.inputs, *inputs) if x}
+        Reader(body.end, {"": opset}, ChainMap({}, visible), origin=node.origin or node).read_graph(body)
+        return body
+
     def _visit_all(self, nodes: list[Node], results: Sequence[Tensor | None]) -> list[Tensor | None]:
         """Rewrite new nodes, and return what then stands for some of their outputs."""
         holder = self._node.derive(NodeProto(), 1, results, outputs=0)
@@ -146,6 +190,12 @@ class Graph:
         results = holder.inputs
         holder.remove()
         return results
+
+
+def _only_analyse(node: Node) -> list[Tensor | None]:
+    """The body of a new Loop is rewritten with the Loop, whose rules must see it as it was written."""
+    analyse_node(node)
+    return node.outputs
 
 
 def as_tensor(model: Model, operand: Operand, dtype: DType | None = None) -> Any:

@@ -250,6 +250,8 @@ class Body(ir.Graph):
         super().__init__([], [], nodes=[], name=source.name)
         self.source = source
         self.owner: Node | None = None
+        self.changing: set[int] = set()  # of a Loop's body: the arguments whose fixed lengths it changes
+        self.free_lengths: set[int | str] = set()  # and the symbols for the lengths that it may change
         self.declared_outputs = list(source.output)
         self.end = Node(model, source.name, make_proto("Return", INTERNAL), 1, [], [])
         self.end.is_final = self.end.is_inferred = True

@@ -14,7 +14,7 @@ from .passes.functions import restore_calls
 from .passes.kernel_fusion import fuse_kernels
 from .passes.layout import layout
 from .passes.legalise import fuse, legalise
-from .passes.loops import loop_limits
+from .passes.loops import loop_limits, separate_loops
 from .passes.opsets import unify_opset
 from .passes.rows import flatten_quantized_rows
 from .reader import read_model
@@ -36,6 +36,7 @@ PASSES: list[Pass] = [
     lower_dtypes,
     # From here on the graph is plain ONNX that TensorRT takes.
     loop_limits,
+    separate_loops,
     merge_repeated_nodes,
     remove_dead_nodes,
     unify_opset,

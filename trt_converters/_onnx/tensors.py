@@ -170,6 +170,18 @@ class Tensor:
         return node.inputs if node and is_listed else None
 
     @property
+    def rows(self) -> Tensor | None:
+        """The stacked tensors of a sequence that `Graph.sequence_of_rows` made."""
+        node = self.producer
+        is_stacked = node and node.is_final and node.is_derived and node.op_type == "SplitToSequence"
+        return node.inputs[0] if node and is_stacked else None
+
+    @property
+    def is_sequence(self) -> bool:
+        is_declared = self.info is not None and self.info.type.HasField("sequence_type")
+        return is_declared or self.items is not None or self.rows is not None
+
+    @property
     def is_native(self) -> bool:
         """Whether TensorRT has it in its own dtype. An int8 tensor that we compute is not: it is int32."""
         if self.dtype not in BYTES:
@@ -203,6 +215,9 @@ class Tensor:
 
     def type_proto(self, symbolic: bool = False) -> TypeProto:
         if not self.elem_type and self.info is not None:
+            if self.info.type.HasField("sequence_type"):  # without the lengths, which may be stale
+                item = self.info.type.sequence_type.elem_type.tensor_type.elem_type
+                return helper.make_sequence_type_proto(helper.make_tensor_type_proto(item, None))
             return self.info.type
         return helper.make_tensor_type_proto(self.elem_type, self._dims if symbolic else self.shape)
 

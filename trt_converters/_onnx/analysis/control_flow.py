@@ -3,12 +3,12 @@
 from onnx import TensorProto
 
 from ..._errors import ModelError
-from ..nodes import Node
+from ..nodes import Body, Node
 from ..tensors import Magnitude, Tensor
 from .inference import invalidate_readers, summary, trust_declared
 from .lengths import merge_dims
 from .magnitudes import magnitude_of
-from .symbols import Entries, new_symbol
+from .symbols import FROM_DATA, FROM_TRIP, Entries, new_symbol
 
 CONTROL_FLOW = ("If", "Loop", "Scan")
 
@@ -18,9 +18,9 @@ def is_control_flow(node: Node) -> bool:
 
 
 def infer_arguments(node: Node) -> None:
-    """The types of a body's inputs. A length of a Loop's state counts only if both sides agree on it."""
+    """The types of a body's inputs. A Loop's states start with the lengths that they have outside."""
     for index, tensor in enumerate(node.bodies["body"].arguments if "body" in node.bodies else ()):
-        outside, before = node.input(index), summary(tensor)
+        outside = node.input(index)
         if node.op_type == "Loop" and index < 2:
             tensor.elem_type, tensor.magnitude = (
                 (TensorProto.INT64, TensorProto.BOOL)[index],
@@ -30,16 +30,48 @@ def infer_arguments(node: Node) -> None:
         elif outside is not None and outside.dims is not None:
             _take_type(tensor, outside)
             dims = list(outside.dims)
-            if node.op_type == "Loop":
-                agreed = _common(outside.shape, tensor.shape)
-                tensor.set_dims(tensor.dims if agreed == tensor.shape else agreed or (None,) * len(dims))
-                continue
-            scanned = index - (len(node.inputs) - node.attributes["num_scan_inputs"])
+            scanned = index - (len(node.inputs) - node.attributes.get("num_scan_inputs", 0))
             if scanned >= 0 and dims:
                 del dims[node.attributes.get("scan_input_axes", [0] * len(node.inputs))[scanned]]
             tensor.set_dims(tuple(dims))
-        if summary(tensor) != before:
-            invalidate_readers(tensor)
+    if "body" in node.bodies:
+        _forget(node.bodies["body"])
+
+
+def relax_states(body: Body) -> bool:
+    """Give a new symbol to each length of a state that the body may change. Returns whether there was one."""
+    is_relaxed = False
+    for index, (state, result) in enumerate(zip(body.arguments[2:], body.results[1:], strict=False), 2):
+        if state.dims is None:
+            continue
+        after = result.dims if result.rank == state.rank else (None,) * len(state.dims)
+        assert after is not None
+        dims = [
+            a if a == b or a in body.free_lengths else new_symbol(FROM_TRIP)
+            for a, b in zip(state.dims, after, strict=True)
+        ]
+        if any(
+            isinstance(a, int) and isinstance(b, int) and a != b
+            for a, b in zip(state.dims, after, strict=True)
+        ):
+            body.changing.add(index)
+        if tuple(dims) != state.dims:
+            body.free_lengths.update(set(dims) - set(state.dims))
+            state.set_dims(tuple(dims))
+            is_relaxed = True
+    if is_relaxed:
+        _forget(body)
+    return is_relaxed
+
+
+def _forget(body: Body) -> None:
+    """Have the nodes inferred anew, after the lengths of the arguments changed."""
+    for node in body.walk():
+        if node.outputs and node.op_type != "Constant":
+            node.is_inferred = False
+            for tensor in filter(None, node.outputs):
+                tensor.read = tensor.entries = None
+                tensor.set_dims(None)
 
 
 def infer_results(node: Node) -> None:
@@ -79,7 +111,7 @@ def _output_types(node: Node) -> list[tuple[Tensor, Entries | None]]:
     results = node.bodies["body"].results
     if node.op_type == "Loop":
         initial, results = node.inputs[2:], results[1:]
-        trips: int | str = new_symbol(from_data=node.input(0) is None or node.inputs[0].depends_on_data)
+        trips: int | str = new_symbol(FROM_DATA * (node.input(0) is None or node.inputs[0].depends_on_data))
     else:
         initial, trips = node.inputs[: -node.attributes["num_scan_inputs"]], new_symbol()
     types = [

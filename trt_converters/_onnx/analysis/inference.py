@@ -64,8 +64,11 @@ def summary(tensor: Tensor) -> Hashable:
 
 
 def invalidate_readers(tensor: Tensor) -> None:
-    for reader, _ in tensor.uses:
-        reader.is_inferred = reader.is_final and reader.is_inferred
+    for node, _ in tensor.uses:
+        reader: Node | None = node
+        while reader is not None and reader.is_placed:  # and the nodes whose subgraphs it is in
+            reader.is_inferred = reader.is_final and reader.is_inferred
+            reader = None if reader.body is tensor.body else reader.body.owner
 
 
 def trust_declared(tensor: Tensor) -> None:

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..nodes import Node
 from ..tensors import Tensor
-from .symbols import Dim, Entries, is_data_dependent, new_symbol, product, quotient
+from .offsets import fixed_width
+from .symbols import FROM_DATA, FROM_TRIP, Dim, Entries, new_symbol, product, quotient
 
 LONGEST_SHAPE = 64  # the most elements that TensorRT allows in a shape tensor
 
@@ -46,6 +47,7 @@ _DETERMINED |= {"AveragePool", "Concat", "Conv", "ConvTranspose", "Flatten", "Lp
 # For ops whose rank ONNX does not always infer.
 _KEEP_DIMS = POINTWISE | {"BitCast", "CastLike", "CumProd", "CumSum", "Expm1", "GroupNormalization", "Log1p"}
 _KEEP_DIMS |= {"MeanVarianceNormalization"}
+_KEEP_DIMS |= {"FromCarrier", "ToCarrier"}
 _KEEP_RANK = {
     "CenterCropPad",
     "DFT",
@@ -74,6 +76,11 @@ def mark_shape_setters(nodes: Iterable[Node]) -> None:
             indices = range(len(node.inputs))
         for tensor in filter(None, map(node.input, indices)):
             tensor.sets_shape = True
+
+
+def shape_inputs(node: Node) -> list[Tensor]:
+    """The inputs whose values set the shape of an output."""
+    return [x for x in map(node.input, _SHAPE_INPUTS.get(node.op_type, ())) if x is not None]
 
 
 def merge_dims(tensor: Tensor, dims: Entries | None) -> None:
@@ -105,15 +112,18 @@ def output_dims(node: Node, index: int, inferred: Entries | None, signature: Has
     if dims is None or None not in dims:
         return dims
 
-    setters = [x for x in map(node.input, _SHAPE_INPUTS.get(node.op_type, ())) if x is not None]
+    setters = shape_inputs(node)
     from_data = node.op_type in _DATA_DEPENDENT or any(x.depends_on_data for x in setters)
-    from_data = from_data or any(x is not None and x.has_data_dependent_shape for x in node.inputs)
+    sources = [
+        FROM_DATA * from_data,
+        *(dim for x in node.inputs if x for dim in (*(x.dims or ()), *(x.entries or ()))),
+    ]
     # A tensor stands for its own values, where those are not known.
     values = tuple(e if (e := entries_of(x)) is not None and None not in e else x for x in setters)
     is_determined = node.op_type in _DETERMINED and all(x is None or x.dims is not None for x in node.inputs)
     symbols = node.model.cache.setdefault((signature, values, index), {}) if is_determined else {}
     return tuple(
-        symbols.setdefault(axis, new_symbol(from_data)) if dim is None else dim
+        symbols.setdefault(axis, new_symbol(*sources)) if dim is None else dim
         for axis, dim in enumerate(dims)
     )
 
@@ -187,8 +197,13 @@ def _sliced(node: Node, dims: Entries) -> Entries:
             bound[place] if bound and place < len(bound) else None for bound in (starts, ends, steps)
         )
         reaches_end = end == dims[axis] or (isinstance(end, int) and end >= 2**31 - 1)
-        if not (start == 0 and reaches_end and (step == 1 or node.input(4) is None)):
-            result[axis] = None
+        is_dense = step == 1 or node.input(4) is None
+        is_one_end = (start, end) == (0, 1) or (start == -1 and reaches_end)
+        if not (is_dense and start == 0 and reaches_end):
+            # A loop's slices are taken to lie inside the axis, since TensorRT fixes their lengths.
+            result[axis] = (
+                1 if is_dense and is_one_end and FROM_TRIP in str(dims[axis]) else fixed_width(node)
+            )
     return tuple(result)
 
 
@@ -268,7 +283,4 @@ def _combine(node: Node, a: Dim | None, b: Dim | None, c: Dim | None = None) -> 
         return quotient(a, b)
     if isinstance(a, int) and isinstance(b, int):
         return a + b
-    from_data = is_data_dependent(a) or is_data_dependent(b)
-    return (
-        node.model.cache.setdefault(("sum", frozenset((a, b))), new_symbol(from_data)) if a and b else a or b
-    )
+    return node.model.cache.setdefault(("sum", frozenset((a, b))), new_symbol(a, b)) if a and b else a or b

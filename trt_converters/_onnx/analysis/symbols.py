@@ -9,12 +9,15 @@ Dim = int | str
 Dims = tuple[Dim, ...]
 Entries = tuple[Dim | None, ...]  # None for an element of which nothing is known
 
-_FROM_DATA = "data#"
+# A symbol is marked with what it depends on: values that the engine computes, or the trip of a loop.
+FROM_DATA, FROM_TRIP = "data#", "trip#"
 _numbers = itertools.count()
 
 
-def new_symbol(from_data: bool = False) -> str:
-    return f"{_FROM_DATA if from_data else '#'}{next(_numbers)}"
+def new_symbol(*sources: Dim | None) -> str:
+    """A symbol with the marks of the lengths that it follows from."""
+    marks = [mark for mark in (FROM_DATA, FROM_TRIP) if any(mark in str(source) for source in sources)]
+    return f"{''.join(marks)}#{next(_numbers)}"
 
 
 def input_symbol(name: str) -> str | None:
@@ -24,7 +27,7 @@ def input_symbol(name: str) -> str | None:
 
 
 def is_data_dependent(dim: Dim | None) -> bool:
-    return isinstance(dim, str) and _FROM_DATA in dim
+    return isinstance(dim, str) and FROM_DATA in dim
 
 
 def _factors(dims: Iterable[Dim]) -> tuple[int, Counter[str]]:

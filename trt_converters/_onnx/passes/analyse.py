@@ -7,7 +7,7 @@ from typing import Any
 from onnx import TensorProto
 
 from ..._errors import ConversionError, Error, ModelError
-from ..analysis.control_flow import infer_arguments, infer_results, is_control_flow
+from ..analysis.control_flow import infer_arguments, infer_results, is_control_flow, relax_states
 from ..analysis.inference import infer
 from ..analysis.lengths import mark_shape_setters
 from ..constants import narrow
@@ -26,7 +26,9 @@ def analyse(model: Model) -> None:
 def analyse_body(body: Body) -> None:
     """A node after an op that ONNX does not define waits, until that op's rule has given its types."""
     for node in body.nodes():
-        if not node.is_inferred and all(x is None or x.elem_type or x.info for x in node.inputs):
+        if not node.is_inferred and all(
+            x is None or x.elem_type or x.info or x.is_sequence for x in node.inputs
+        ):
             with blaming(node):
                 analyse_node(node)
 
@@ -53,6 +55,8 @@ def analyse_node(node: Node) -> None:
         infer_arguments(node)
         for body in node.bodies.values():
             analyse_body(body)
+            while node.op_type == "Loop" and relax_states(body):
+                analyse_body(body)
         infer_results(node)
     else:
         _infer_in_float32(node)

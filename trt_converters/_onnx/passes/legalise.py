@@ -122,7 +122,7 @@ def _expand(node: Node, apply: Callable[[Graph], Results]) -> list[Tensor | None
     if model.depth >= _MAX_EXPANSIONS:
         raise ModelError(f"{node.origin} expands more than {_MAX_EXPANSIONS} levels deep.")
     for tensor in node.inputs:
-        if tensor is not None and not tensor.elem_type and tensor.items is None and not node.bodies:
+        if tensor is not None and not tensor.elem_type and not tensor.is_sequence and not node.bodies:
             raise ConversionError(f'"{tensor.name}" is not a tensor of known dtype; declare it in value_info')
     model.depth += 1
     try:
@@ -195,6 +195,8 @@ def _remedies(node: Node) -> Iterator[Remedy]:
                 yield from _folding(node, reason)
             yield Remedy(reason, _application_of(rule, node), rule.kind, rule.name)
     if is_control_flow(node):
+        if any(x.is_sequence for x in node.tensors):
+            yield Remedy("TensorRT has no sequences", None)
         return
 
     # Our own rules for an op know which of the missing dtypes TensorRT takes there after all.
@@ -272,14 +274,14 @@ def _give_up(node: Node, problem: Remedy) -> None:
     missing = [x.dtype for x in node.tensors if x.dtype in MISSING and x.dtype != INT8]
     if reason == lacks_dtype(node):
         reason = f"{node.op_type} is not converted for {(missing or [INT8])[0]}"
-    if node.is_derived:
+    if node.is_derived and model.depth:
         raise ConversionError(f"it needs {node.op_type}: {reason}")
     is_unknown = probe.is_unknown(node) and not probe.names_a_plugin(node)
     if any(x is not None and x.is_blocked for x in node.inputs) and (rules_for(node) or not is_unknown):
         is_fatal = True
     else:
         finding = model.note(node, reason, problem.kind, fixed=False)
-        if is_fatal := is_unknown or bool(missing):
+        if is_fatal := is_unknown or bool(missing) or is_control_flow(node):
             model.report.fatal.append(finding)
         elif not lacks_dtype(node) and probe.is_only_parsed(node) and probe.refusal(node):
             model.report.doubtful.append(finding)

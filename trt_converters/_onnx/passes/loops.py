@@ -1,4 +1,4 @@
-"""What NVIDIA's parser gets wrong about the trip count and the condition of a Loop."""
+"""What TensorRT gets wrong about a Loop's trip count and condition, and about one loop after another."""
 
 import numpy as np
 from onnx import TensorProto
@@ -17,6 +17,23 @@ def loop_limits(model: Model) -> None:
     for node in [node for node in model.nodes() if node.op_type == "Loop" and not node.domain]:
         if (reasons := _mend(node)) and not node.is_derived:
             model.note(node, reasons[0], "miscomputed", "loop_limits")
+
+
+@optional_pass("refused")
+def separate_loops(model: Model) -> None:
+    """The builder fails on a loop whose body reads the output of another Loop or of an If directly."""
+    for node in [node for node in model.nodes() if node.op_type in ("Loop", "Scan") and node.bodies]:
+        uses = [
+            (inner, i) for inner, i in node.captured_uses() if getattr(inner.inputs[i].producer, "bodies", 0)
+        ]
+        copies = {
+            x: node.add_before("Identity", x) for x in dict.fromkeys(inner.inputs[i] for inner, i in uses)
+        }
+        for inner, index in uses:
+            inner.set_input(index, copies[inner.inputs[index]])
+        if uses and not node.is_derived:
+            reason = "TensorRT cannot nest a loop that reads the output of a Loop or If before it"
+            model.note(node, reason, "refused", "separate_loops")
 
 
 def _mend(node: Node) -> list[str]:

@@ -1,30 +1,39 @@
-"""Sequences whose length is known. TensorRT has none, so each becomes a list of tensors while rewriting."""
-
-from typing import Any
+"""Sequences. TensorRT has none, so each becomes a list of tensors, or one tensor with a row for each."""
 
 import numpy as np
 
+from ...._dtypes import INT64
 from ...._errors import ConversionError
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...registry import onnx_expansion
 from ...tensors import Tensor
-from ..common import constant_input, static_length
+from ..common import constant_input, rank_of, static_length
 
 _READERS = {"ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength"}
+_READERS |= {"Identity", "Loop"}
+_END = 2**31 - 1
 
 
-def _sequence(graph: Graph, node: Node, items: list[Tensor]) -> Tensor:
+def _check_readers(node: Node) -> None:
     output = node.outputs[0]
-    if output.is_output or not output.consumers or any(c.op_type not in _READERS for c in output.consumers):
-        raise ConversionError("the sequence is an output, or goes into a subgraph or another op")
-    return graph.sequence(items)
+    if output.is_output or any(reader.op_type not in _READERS for reader in output.consumers):
+        raise ConversionError("the sequence is an output, or goes into an op that takes no list")
 
 
 def _items(sequence: Tensor) -> list[Tensor]:
     if sequence.items is None:
         raise ConversionError(f'the length of the sequence "{sequence.name}" is not known')
-    return list(sequence.items)
+    return sequence.items
+
+
+def as_rows(graph: Graph, sequence: Tensor) -> Tensor:
+    """The tensors of a sequence, which must have one shape, stacked."""
+    if sequence.rows is not None:
+        return sequence.rows
+    if not (items := _items(sequence)):
+        raise ConversionError("the sequence is empty")
+    return graph.Concat(*(graph.Unsqueeze(item, [0]) for item in items), axis=0)
 
 
 def _position(node: Node, index: int, count: int, default: int, highest: int) -> int:
@@ -36,48 +45,105 @@ def _position(node: Node, index: int, count: int, default: int, highest: int) ->
 
 
 @onnx_expansion(["SequenceConstruct", "SequenceEmpty"])
-def construct(graph: Graph, node: Node, *items: Tensor) -> Any:
-    return _sequence(graph, node, list(items))
+def construct_sequence(graph: Graph, node: Node, *items: Tensor) -> Results:
+    _check_readers(node)
+    return graph.sequence(items)
+
+
+@onnx_expansion("Identity", when=lambda node: node.inputs[0].is_sequence and "TensorRT has no sequences")
+def same_sequence(graph: Graph, node: Node, sequence: Tensor) -> Results:
+    _check_readers(node)
+    return sequence
 
 
 @onnx_expansion("SplitToSequence")
-def split(graph: Graph, node: Node, x: Tensor, _: Any) -> Any:
-    axis, sizes = node.attributes["axis"], constant_input(node, 1, "split")
+def split_to_sequence(graph: Graph, node: Node, x: Tensor, _: Tensor | None) -> Results:
+    _check_readers(node)
+    axis, sizes = node.attributes["axis"] % rank_of(x), constant_input(node, 1, "split")
+    drops_axis = sizes is None and not node.attributes["keepdims"]
+    if (sizes is None or (sizes.ndim == 0 and sizes == 1)) and x.shape and x.shape[axis] is None:
+        rows = graph.Transpose(x, perm=[axis, *(other for other in range(rank_of(x)) if other != axis)])
+        return graph.sequence_of_rows(rows if drops_axis else graph.Unsqueeze(rows, [axis + 1]))
     if sizes is None or sizes.ndim == 0:
         length, step = static_length(x, axis), 1 if sizes is None else max(int(sizes), 1)
         ends = [min(start + step, length) for start in range(0, length, step)]
     else:
         ends = np.cumsum(sizes).tolist()
     items = [graph.Slice(x, [start], [end], [axis]) for start, end in zip([0, *ends], ends, strict=False)]
-    if sizes is None and not node.attributes["keepdims"]:
-        items = [graph.Squeeze(item, [axis]) for item in items]
-    return _sequence(graph, node, items)
+    return graph.sequence([graph.Squeeze(item, [axis]) for item in items] if drops_axis else items)
 
 
 @onnx_expansion("SequenceInsert")
-def insert(graph: Graph, node: Node, sequence: Tensor, item: Tensor, _: Any) -> Any:
+def insert_item(
+    graph: Graph, node: Node, sequence: Tensor, item: Tensor, position: Tensor | None = None
+) -> Results:
+    if sequence.rows is not None and position is None:
+        return graph.sequence_of_rows(graph.Concat(sequence.rows, graph.Unsqueeze(item, [0]), axis=0))
+    _check_readers(node)
     items = _items(sequence)
     items.insert(_position(node, 2, len(items), default=len(items), highest=len(items)), item)
-    return _sequence(graph, node, items)
+    return graph.sequence(items)
 
 
-@onnx_expansion(["SequenceAt", "SequenceErase"])
-def take(graph: Graph, node: Node, sequence: Tensor, _: Any) -> Any:
+@onnx_expansion("SequenceAt")
+def item_at(graph: Graph, node: Node, sequence: Tensor, position: Tensor) -> Results:
+    if sequence.items is None or not position.is_constant:
+        return graph.Gather(
+            as_rows(graph, sequence), graph.Reshape(position, []) if position.rank else position
+        )
     items = _items(sequence)
-    item = items.pop(_position(node, 1, len(items), default=-1, highest=len(items) - 1))
-    return item if node.op_type == "SequenceAt" else _sequence(graph, node, items)
+    return items[_position(node, 1, len(items), default=-1, highest=len(items) - 1)]
+
+
+@onnx_expansion("SequenceErase")
+def erase_item(graph: Graph, node: Node, sequence: Tensor, position: Tensor | None = None) -> Results:
+    _check_readers(node)
+    if sequence.rows is not None and (position is None or node.constant(1) in (0, -1)):
+        bounds = ([1], [_END]) if position is not None and node.constant(1) == 0 else ([0], [-1])
+        return graph.sequence_of_rows(graph.Slice(sequence.rows, *bounds, [0]))
+    items = _items(sequence)
+    del items[_position(node, 1, len(items), default=-1, highest=len(items) - 1)]
+    return graph.sequence(items)
 
 
 @onnx_expansion("SequenceLength")
-def length(graph: Graph, node: Node, sequence: Tensor) -> Any:
-    return np.int64(len(_items(sequence)))
+def sequence_length(graph: Graph, node: Node, sequence: Tensor) -> Results:
+    if sequence.rows is not None:
+        return graph.Gather(graph.Shape(sequence.rows), np.array(0, INT64))
+    return np.array(len(_items(sequence)), INT64)
 
 
 @onnx_expansion("ConcatFromSequence")
-def concatenate(graph: Graph, node: Node, sequence: Tensor) -> Any:
-    items, axis = _items(sequence), node.attributes["axis"]
-    if not items:
+def concatenate_items(graph: Graph, node: Node, sequence: Tensor) -> Results:
+    axis, adds_axis = node.attributes["axis"], node.attributes["new_axis"]
+    if (rows := sequence.rows) is not None:
+        axis %= rank_of(rows) - (not adds_axis)
+        return move_first_axis(graph, rows, axis) if adds_axis else join_rows(graph, rows, axis)
+    if not (items := _items(sequence)):
         raise ConversionError("the sequence is empty")
-    if node.attributes["new_axis"]:
-        items = [graph.Unsqueeze(item, [axis]) for item in items]
-    return graph.Concat(*items, axis=axis)
+    return graph.Concat(*(graph.Unsqueeze(item, [axis]) if adds_axis else item for item in items), axis=axis)
+
+
+def move_first_axis(graph: Graph, rows: Tensor, axis: int) -> Tensor:
+    order = [*range(1, axis + 1), 0, *range(axis + 1, rank_of(rows))]
+    return graph.Transpose(rows, perm=order) if axis else rows
+
+
+def join_rows(graph: Graph, rows: Tensor, axis: int) -> Tensor:
+    """The rows concatenated along one of their own axes."""
+    moved = move_first_axis(graph, rows, axis)
+    if moved.shape and moved.shape[axis + 1] == 1:
+        return graph.Squeeze(moved, [axis + 1])
+    shape = graph.Shape(moved)
+    lengths = [graph.Gather(shape, [index]) for index in range(rank_of(moved))]
+    lengths[axis : axis + 2] = [graph.Mul(*lengths[axis : axis + 2])]
+    return graph.Reshape(moved, graph.Concat(*lengths, axis=0), allowzero=1)
+
+
+# For the body of a new loop, whose sequences must be tensors before the loop's own rules see it.
+ON_ROWS = {
+    "ConcatFromSequence": concatenate_items,
+    "SequenceAt": item_at,
+    "SequenceInsert": insert_item,
+    "SequenceLength": sequence_length,
+}

@@ -1,0 +1,1 @@
+"""Rules for If and Loop."""
