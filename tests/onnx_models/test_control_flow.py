@@ -62,7 +62,8 @@ def test_a_list_that_is_filled_and_joined(start, joined, result):
 def test_a_list_that_the_body_reads():
     text = """g (float[b, 4] x, int64 n) => (float[?, b, 4] y) {
         start = SequenceConstruct(x)
-        filled = Loop(n, yes, start) <body = step (int64 i, bool go, seq(float[?, 4]) list) => (bool more, seq(float[?, 4]) longer) {
+        filled = Loop(n, yes, start) <body = step (int64 i, bool go, seq(float[?, 4]) list)
+            => (bool more, seq(float[?, 4]) longer) {
             more = Identity(go)  all = ConcatFromSequence<axis = 0, new_axis = 1>(list)
             mean = ReduceMean<keepdims = 0>(all, first_axis)  newest = SequenceAt(list, last)
             mixed = MatMul(newest, w)  next = Add(mixed, mean)  longer = SequenceInsert(list, next) }>
@@ -78,9 +79,12 @@ def test_a_sequence_of_run_time_length():
 
 
 DECODER = """g (int64[b, p] prompt, int64 n) => (int64[b, ?] ids) {{
-    ids = Loop({trips}, yes, prompt) <body = step (int64 i, bool go, int64[?, ?] so_far) => (bool more, int64[?, ?] longer) {{
-        shape = Shape(so_far)  batch = Slice(shape, first_axis, second_axis)  length = Slice(shape, from_end, to_end)
-        words = Gather(table, so_far)  places = Slice(table, first_axis, length, first_axis)  h = Add(words, places)
+    ids = Loop({trips}, yes, prompt) <body = step (int64 i, bool go, int64[?, ?] so_far)
+        => (bool more, int64[?, ?] longer) {{
+        shape = Shape(so_far)  batch = Slice(shape, first_axis, second_axis)
+        length = Slice(shape, from_end, to_end)
+        words = Gather(table, so_far)  places = Slice(table, first_axis, length, first_axis)
+        h = Add(words, places)
         split = Concat<axis = 0>(batch, length, heads)  parts = Reshape(h, split)
         q = Transpose<perm = [0, 2, 1, 3]>(parts)  k = Transpose<perm = [0, 2, 3, 1]>(parts)
         scores = MatMul(q, k)  weights = Softmax(scores)  mixed = MatMul(weights, q)
@@ -127,7 +131,8 @@ def test_a_while_loop_with_no_counter_is_run_twice():
 
 CHANGING = """g (float[3, 4] x, int64 n) => (float[?, 4] y) {{
     y = Loop({trips}, yes, x) <body = step (int64 i, bool go, float[?, 4] a) => (bool more, float[?, 4] b) {{
-        more = Identity(go)  [odd] sums = CumSum<reverse = 1>(a, zero)  top = Slice(sums, first_axis, second_axis)
+        more = Identity(go)  [odd] sums = CumSum<reverse = 1>(a, zero)
+        top = Slice(sums, first_axis, second_axis)
         b = Concat<axis = 0>(a, top) }}> }}"""
 
 
@@ -142,8 +147,10 @@ def test_any_other_change_of_shape_is_unrolled_or_refused():
 @pytest.mark.parametrize(
     "before",
     [
-        "Loop(five, yes, x) <body = p (int64 i, bool c, float[4] s) => (bool e, float[4] t) { e = Identity(c) t = Add(s, s) }>",
-        "If(k) <then_branch = p () => (float[4] t) { t = Abs(x) }, else_branch = r () => (float[4] u) { u = Neg(x) }>",
+        """Loop(five, yes, x) <body = p (int64 i, bool c, float[4] s) => (bool e, float[4] t) {
+            e = Identity(c) t = Add(s, s) }>""",
+        """If(k) <then_branch = p () => (float[4] t) { t = Abs(x) }, else_branch = r ()
+            => (float[4] u) { u = Neg(x) }>""",
     ],
 )
 def test_a_loop_that_reads_an_earlier_loop_or_branch(before):

@@ -60,20 +60,15 @@ class Graph:
 
     def again(self, *inputs: Operand, outputs: int | None = None, **attributes: Any) -> list[Tensor]:
         """The node that is being expanded, on other inputs. An attribute of None is removed."""
-        return self.like(self._node, *inputs, outputs=outputs, **attributes)
+        return self.copy_of(self._node, *inputs, outputs=outputs, **attributes)
 
-    def like(
+    def copy_of(
         self, node: Node, /, *inputs: Operand, outputs: int | None = None, **attributes: Any
     ) -> list[Tensor]:
-        """The same for any node."""
+        """The same for any node of the model."""
         proto = make_proto(node.op_type, node.domain, **attributes)
         proto.attribute.extend(old for old in node.proto.attribute if old.name not in attributes)
         return self._add(proto, node.opset, inputs, outputs or len(node.outputs))
-
-    def copy_of(self, node: Node, *inputs: Operand) -> list[Tensor]:
-        """Another node of the model, on other inputs."""
-        proto = NodeProto(op_type=node.op_type, domain=node.domain or None, attribute=node.proto.attribute)
-        return self._add(proto, node.opset, inputs, len(node.outputs))
 
     def body_of(self, node: Node) -> list[Tensor | None]:
         """The function by which ONNX defines the node's op, on the node's inputs."""
@@ -105,7 +100,7 @@ class Graph:
         states: Sequence[Operand],
         step: Callable[..., Sequence[Operand]],
     ) -> list[Tensor]:
-        """A Loop. `step(graph, number, condition, *states)` returns the condition, states and scan outputs."""
+        """A Loop. `step(graph, number, condition, *states)` returns the condition, states and stacks."""
         model = self._model
         initial = [as_tensor(model, state) for state in states]
 
@@ -185,6 +180,9 @@ class Graph:
                 if result is not None and output is not None:
                     result.sets_shape |= output.sets_shape
             mark_shape_setters(reversed(nodes))
+        if any(node.op_type != "Cast" and node.options.target.gap(node.op_type) for node in nodes):
+            for node in filter(lambda node: node.is_final, nodes):  # the target may refuse a converter's node
+                analyse_node(node)
         for node in nodes:
             self._visit(node)
         results = holder.inputs

@@ -53,7 +53,7 @@ def _each(op_types: str, gap: Gap) -> dict[str, Gap]:
 
 
 _STANDARD_GAPS = {
-    "GroupNormalization": Gap((10, 9), "of opset 21", lambda node: node.opset >= 21),
+    "GroupNormalization": Gap((10, 9), "of opset 21, to which a model may rise"),
     "ScatterND": Gap((10, 9), "with a reduction attribute", lambda node: node.gives("reduction")),
     **_each(
         "RandomNormalLike RandomUniformLike",

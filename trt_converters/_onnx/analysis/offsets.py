@@ -7,7 +7,7 @@ _COPIES = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def base_and_offset(x: Tensor) -> tuple[Tensor, int]:
-    """For a single integer: the tensor from which it comes by copies and by adding constants, and their sum."""
+    """The tensor from which a single integer comes by copies and added constants, and their sum."""
     offset = 0
     while (node := x.producer) is not None and x.size == 1 and not x.is_constant:
         terms = [

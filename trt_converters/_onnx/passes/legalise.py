@@ -16,7 +16,7 @@ from ..analysis.lengths import merge_dims
 from ..definitions import has_body
 from ..expansion import Graph, Results, as_tensor
 from ..model import Model
-from ..nodes import INTERNAL, Node
+from ..nodes import Node
 from ..options import Kind
 from ..patterns import Match, find_matches
 from ..probe import lacks_dtype
@@ -55,23 +55,19 @@ def legalise(model: Model) -> None:
 
 def visit(node: Node) -> Sequence[Tensor | None]:
     """Rewrite one node, and return what then stands for its outputs."""
-    if node.is_final and not (node.bodies or node.options.target.gap(node.op_type)):
-        if not node.is_ours and node.domain != INTERNAL:
-            analyse_node(node)
-        return node.outputs
     was_waiting = not node.is_inferred and not node.is_derived
-    analyse_node(node)
-    outputs = [tensor for tensor in node.outputs if tensor is not None]
-    if (
-        node.is_derived
-        and node.op_type not in _QUANTIZERS
-        and all(y.is_constant and y.is_small for y in outputs)
-    ):
-        return replace(node, [y and y.constant for y in node.outputs])
-    if node.is_final and not (node.bodies or node.options.target.refusal(node)):
+    if not (node.is_final and node.is_derived):  # a converter's many nodes are inferred only on demand
+        analyse_node(node)
+    if node.is_final and not (node.bodies or (node.is_inferred and node.options.target.refusal(node))):
         return node.outputs
+    is_known = all(y is None or (y.is_constant and y.is_small) for y in node.outputs)
+    if node.is_derived and is_known and node.op_type not in _QUANTIZERS:
+        return replace(node, [y and y.constant for y in node.outputs])
     if was_waiting and isinstance(results := mend(node, _pattern_remedies(node)), list):
         return results
+    if node.is_final and node.bodies:
+        _visit_bodies(node)
+        return node.outputs
     if isinstance(results := mend(node, _remedies(node)), list):
         return results
     if results is not None:

@@ -1,5 +1,6 @@
 """Predicates and a decorator that the built-in rules share."""
 
+import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,11 @@ def either(*predicates: Predicate) -> Predicate:
 
 def is_refused(node: Node) -> str | None:
     return lacks_dtype(node) or refusal(node)
+
+
+def target_refusal(node: Node) -> str | None:
+    """What the table of releases says, without asking the installed parser."""
+    return node.options.target.refusal(node)
 
 
 def lacks_dtype_but_int8(node: Node) -> str | None:
@@ -74,3 +80,14 @@ def static_length(tensor: Tensor, axis: int) -> int:
 def iota(graph: Graph, count: Tensor) -> Any:
     """0, 1... as int64, for a count of one element."""
     return graph.Range(0, graph.Reshape(count, []) if count.rank else count, 1)
+
+
+def einsum_terms(node: Node) -> tuple[list[str], str]:
+    """The labels of each operand and of the result, with digits in the place of an ellipsis."""
+    left, arrow, right = node.attributes["equation"].replace(" ", "").partition("->")
+    terms = left.split(",")
+    widths = [rank_of(x) - len(term.replace("...", "")) for term, x in zip(terms, node.inputs, strict=True)]
+    batch = string.digits[: max(widths)]
+    terms = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(terms, widths, strict=True)]
+    once = "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
+    return terms, right.replace("...", batch) if arrow else batch + once

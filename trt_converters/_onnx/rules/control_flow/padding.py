@@ -28,7 +28,7 @@ _MAKE_SHAPES = {"ConstantOfShape": 0, "Expand": 1, "Range": 1, "Reshape": 1}  # 
 
 
 def lengths_by_symbol(graph: Graph, loop: Node) -> Callable[[Dim], Tensor]:
-    """A function that gives a length as a vector of one, from the tensors that the loop reads from outside."""
+    """A function that gives a length, as a vector of one, from what the loop reads from outside."""
     body = body_of(loop)
     outside = [
         *loop.inputs,
@@ -189,7 +189,7 @@ class _Padder:
                 len(self.padded_axes(x)) for x in node.inputs
             ):
                 raise LookupError
-        return self.graph.like(node, *inputs)
+        return self.graph.copy_of(node, *inputs)
 
     def _broadcast(self, node: Node) -> None:
         y = node.outputs[0]
@@ -238,7 +238,7 @@ class _Padder:
         inputs[index] = (
             self.graph.cast(self.graph.Reshape(shape, []), x.dtype) if node.op_type == "Range" else shape
         )
-        return self.graph.like(node, *inputs)
+        return self.graph.copy_of(node, *inputs)
 
     def _elements_between(self, x: Tensor) -> list[object]:
         """What a Reshape must keep for each padded axis to stay one axis: the elements before and between."""
@@ -276,7 +276,7 @@ class _Padder:
         for axis in axes:
             x = self._masked(x, old, axis, fill)
         if kind != "Mean":
-            return graph.like(node, x, *inputs[1:])[0]
+            return graph.copy_of(node, x, *inputs[1:])[0]
         wide = x.dtype if x.dtype.kind in "iu" else FLOAT32
         counts = [self.lengths.get(_dim(old, axis)) or graph.length(x, axis) for axis in reduced_axes(node)]
         total = graph.ReduceSum(graph.cast(x, wide), reduced_axes(node), keepdims=node.attributes["keepdims"])

@@ -16,7 +16,15 @@ from ...nodes import Node
 from ...probe import lacks_dtype, refusal
 from ...registry import Predicate, onnx_expansion
 from ...tensors import Tensor
-from ..common import converter, either, is_integer, is_refused, is_shape_arithmetic, lacks_dtype_but_int8
+from ..common import (
+    converter,
+    either,
+    is_integer,
+    is_refused,
+    is_shape_arithmetic,
+    lacks_dtype_but_int8,
+    target_refusal,
+)
 
 _WRAPPING = {"Add": tc.add, "Sub": tc.subtract, "Mul": tc.multiply, "Sum": tc.add}
 _ORDERING = {
@@ -143,7 +151,7 @@ def _integer_base(predicate: Predicate, integer_exponent: bool) -> Predicate:
 
 
 @converter("Pow", when=_integer_base(_on_integer_data, integer_exponent=True), kind="precaution")
-@converter("Pow", when=_integer_base(lacks_dtype, integer_exponent=True))
+@converter("Pow", when=_integer_base(either(lacks_dtype, target_refusal), integer_exponent=True))
 def integer_power(network: Network, node: Node, x: Any, exponent: Any) -> Any:
     """Square and multiply. A negative exponent gives 1 / x^n, truncated."""
     dtype = node.inputs[0].dtype
@@ -177,7 +185,7 @@ def integer_power(network: Network, node: Node, x: Any, exponent: Any) -> Any:
 
 
 @onnx_expansion("Pow", when=_integer_base(_on_integer_data, integer_exponent=False), kind="precaution")
-@onnx_expansion("Pow", when=_integer_base(lacks_dtype, integer_exponent=False))
+@onnx_expansion("Pow", when=_integer_base(either(lacks_dtype, target_refusal), integer_exponent=False))
 def integer_to_float_power(graph: Graph, node: Node, x: Tensor, exponent: Tensor) -> Any:
     """A float power of 3 and 6 may be just under 729, so whole exponents take the exact way."""
     exponent = graph.cast(exponent, FLOAT32)

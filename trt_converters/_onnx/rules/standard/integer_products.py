@@ -1,7 +1,6 @@
 """Matrix products of integers, as elementwise products and a sum. TensorRT's own take only floats."""
 
 import functools
-import string
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from ...expansion import Graph
 from ...nodes import Node
 from ...registry import onnx_expansion
 from ...tensors import Tensor
-from ..common import is_integer, is_refused, rank_of
+from ..common import einsum_terms, is_integer, is_refused, rank_of
 from .reductions import wrapping_sum
 
 
@@ -29,15 +28,9 @@ def integer_matmul(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Tensor:
 @onnx_expansion("Einsum", when=_on_integers)
 def integer_einsum(graph: Graph, node: Node, *operands: Tensor) -> Tensor:
     """Each operand gets an axis for every label, the kept ones first. The product sums over the rest."""
-    left, arrow, right = node.attributes["equation"].replace(" ", "").partition("->")
-    terms = left.split(",")
-    widths = [rank_of(x) - len(term.replace("...", "")) for term, x in zip(terms, operands, strict=True)]
-    batch = string.digits[: max(widths)]  # labels for the ellipsis
-    terms = [term.replace("...", batch[len(batch) - n :]) for term, n in zip(terms, widths, strict=True)]
+    terms, kept = einsum_terms(node)
     if any(len(set(term)) < len(term) for term in terms):
         raise ConversionError("it takes a diagonal")
-    once = "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
-    kept = right.replace("...", batch) if arrow else batch + once
     labels = list(dict.fromkeys(kept + "".join(terms)))
 
     factors = []
