@@ -58,17 +58,17 @@ def test_check_goes_on_where_nothing_is_known():
 
 
 def test_a_refusal_of_the_parser_is_a_warning_with_its_reason():
-    model = from_text(
-        "g (float[4] x) => (float[4] y) { [drop] y = Dropout(x, r, t) }", r=np.float32(0.5), t=True
-    )
+    text = """g (float[2, 1, 1] x) => (float[2, 1, 1, 1] y) {
+        [cell] y = LSTM<hidden_size = 1, input_forget = 1>(x, w, w) }"""
+    model = from_text(text, w=np.ones((1, 4, 1), np.float32))
     (finding,) = check(model)
     assert (finding.fixed, finding.reason) == (
         False,
-        "TensorRT does not support the Dropout operator in training mode.",
+        "Coupled input/forget is unsupported in the LSTM converter",
     )
-    with pytest.warns(UserWarning, match='Dropout node "drop"'):
+    with pytest.warns(UserWarning, match='LSTM node "cell"'):
         assert tc.rewrite(model) == model
-    with pytest.raises(tc.ModelError, match=r'Dropout node "drop": .* training mode'):
+    with pytest.raises(tc.ModelError, match=r'LSTM node "cell": Coupled input'):
         parse(model)
 
 
@@ -258,7 +258,7 @@ def test_onnxruntimes_ops_of_standard_names():
     text = "g (float[1, 2, 6] x) => (uint16[1, 2, 6] y) {{ t = com.microsoft.{}  y = Cast<to = 4>(t) }}"
     microsoft = ', "com.microsoft": 1'
     assert parse(tc.rewrite(from_text(text.format("Gelu(x)"), domains=microsoft))).num_outputs == 1
-    with pytest.raises(tc.ModelError, match='Attention node "t": unknown op'):
+    with pytest.raises(tc.ModelError, match='Attention node "t": .*not mended'):
         tc.rewrite(from_text(text.format("Attention(x, x, x)"), domains=microsoft))
 
 

@@ -51,7 +51,8 @@ def assert_as_onnxruntime(text, rule, opset=19, **feeds):
 def test_a_list_that_is_filled_and_joined(start, joined, result):
     text = f"""g (float[b, t, 4] x) => (float[{result}] y, int64 n) {{
         shape = Shape(x)  count = Gather(shape, one)  h0 = Gather<axis = 1>(x, zero)  start = {start}
-        h, filled = Loop(count, yes, h0, start) <body = step (int64 i, bool go, float[?, 4] h1, seq(float[?, 4]) list)
+        h, filled = Loop(count, yes, h0, start) <body = step (int64 i, bool go,
+            float[?, 4] h1, seq(float[?, 4]) list)
             => (bool more, float[?, 4] h2, seq(float[?, 4]) longer) {{
             more = Identity(go)  row = Gather<axis = 1>(x, i)  sum = Add(h1, row)  h2 = Tanh(sum)
             longer = SequenceInsert(list, h2) }}>

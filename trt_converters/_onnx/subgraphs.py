@@ -1,6 +1,7 @@
 """Copying a subgraph's nodes to another place, and making the body of a new Loop."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from onnx import GraphProto, helper
 
@@ -9,7 +10,7 @@ from .tensors import Tensor
 
 Visit = Callable[[Node], Sequence[Tensor | None]]
 """Takes a new node, and returns what then stands for its outputs."""
-Substitute = Callable[[Node, list[Tensor | None]], Sequence[Tensor | None] | None]
+Substitute = Callable[[Node, list[Any]], Sequence[Tensor | None] | None]
 """Takes a node and the copies of its inputs. Returns what to use in the place of its copy, or None."""
 
 

@@ -33,10 +33,6 @@ def _has_stacks(loop: Node) -> bool:
     return any(loop.outputs[state_count(loop) :])
 
 
-def _copy_of(loop: Node, keep: int | None = None) -> Results:
-    return lambda inner, *arguments: inner.inline(body_of(loop), *arguments)[:keep]
-
-
 def _needs_trip_count(loop: Node) -> str | None:
     if not is_counted(loop) and (_has_stacks(loop) or growths(loop)):
         return "TensorRT needs a trip count for what a loop collects"
@@ -83,7 +79,7 @@ def bound_while_loop(
                 trips = graph.Max(graph.Add(graph.Sub(end, start), 2), 1)
                 if trips.is_constant and trips.constant >= 2**31 - 1:
                     continue
-                return graph.loop(trips, condition, states, _copy_of(node))
+                return graph.loop(trips, condition, states, lambda inner, *given: inner.inline(body, *given))
     raise ConversionError("its condition compares no counter with a limit; give it a trip count")
 
 
@@ -113,7 +109,7 @@ def _appended_only(loop: Node) -> list[Growth]:
     return [growth for growth in growths(loop) if growth.is_only_appended_to]
 
 
-@onnx_expansion("Loop", when=lambda node: _appended_only(node) and GROWS, priority=6)
+@onnx_expansion("Loop", when=lambda node: GROWS if _appended_only(node) else None, priority=6)
 def appended_as_scan_output(
     graph: Graph, node: Node, trips: Tensor | None, condition: Tensor | None, *states: Tensor
 ) -> Results:

@@ -1,5 +1,8 @@
 """Sequences. TensorRT has none, so each becomes a list of tensors, or one tensor with a row for each."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from ...._dtypes import INT64
@@ -141,7 +144,7 @@ def join_rows(graph: Graph, rows: Tensor, axis: int) -> Tensor:
 
 
 # For the body of a new loop, whose sequences must be tensors before the loop's own rules see it.
-ON_ROWS = {
+ON_ROWS: dict[str, Callable[..., Any]] = {
     "ConcatFromSequence": concatenate_items,
     "SequenceAt": item_at,
     "SequenceInsert": insert_item,

@@ -119,7 +119,7 @@ def _crops_unevenly(node: Node) -> str | None:
 
 
 @onnx_expansion("ConvTranspose", when=_crops_unevenly, kind="miscomputed")
-def conv_transpose_with_pads(graph: Graph, node: Node, *inputs: Any) -> Any:
+def conv_transpose_cropped_at_start(graph: Graph, node: Node, *inputs: Any) -> Any:
     total = _total_padding(node)
     pads = np.concatenate([total - total // 2, total // 2]).tolist()
     return graph.again(*inputs, pads=pads, output_shape=None, auto_pad=None)
