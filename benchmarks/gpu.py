@@ -6,37 +6,36 @@ and the rest go on. `--dry-run` rehearses it on the CPU.
 
 import sys
 
-from .suite import command, engine_checks, kernel_checks, library_checks, minilm, speed
-from .suite.tasks import Options, Part
-from .suite.workloads import GB, MB, SWEEP
+from trt_converters._selftest import assumptions, engine_checks, kernel_checks
+from trt_converters._selftest.tasks import Part
+
+from .suite import command, minilm, sanitizer, speed, sweep
+from .suite.options import Options, parse, parser
 
 SECONDS = 450  # leaves half a minute to start, and to write the report
 
 
 def parts(options: Options) -> list[Part]:
-    small = [size for size in SWEEP[::2] if size < 256 * MB]
+    on_cpu = options.dry_run
     return [
-        Part("kernels", kernel_checks.tasks(options), share=8, parallel=True),
-        Part("engines", engine_checks.tasks("layers"), share=20, parallel=True),
-        Part("speed", speed.tasks(options, [256 * MB], ["kernel", "torch", "cupy"]), share=8),
-        Part("launch", library_checks.launch_tasks(), share=3),
-        Part("libraries", library_checks.tasks(), share=3),
-        Part("speed", speed.tasks(options, [256 * MB], ["torch.compile"]), share=10),
-        Part("plugins", engine_checks.tasks("kernel"), share=10, parallel=True),
-        Part("minilm", minilm.speed_tasks(options), share=8),
-        Part("speed", speed.tasks(options, [256 * MB], ["layers"]), share=8),
-        Part("speed", speed.tasks(options, [GB], ["kernel", "torch", "cupy", "torch.compile"]), share=8),
-        *speed.tuning_parts(options, share=3),
-        Part("speed", speed.tasks(options, small, ["kernel", "torch", "cupy"]), share=3),
-        Part("speed", speed.tasks(options, [GB], ["layers"]), share=1),
-        Part("speed", speed.tasks(options, small, ["layers", "torch.compile"]), share=1),
+        Part("kernels", kernel_checks.tasks(on_cpu) + speed.huge_tasks(options), share=8, parallel=True),
+        Part("assumptions", assumptions.tasks(on_cpu), share=4, parallel=True),
+        Part("engines", engine_checks.tasks("layers", on_cpu), share=16, parallel=True),
+        *sweep.parts(options, share=16),  # before `speed`, which then times the winners
+        Part("speed", speed.tasks(options, ["kernel", "torch", "cupy"]), share=10),
+        Part("launch", speed.launch_tasks(options), share=2),
+        Part("speed", speed.tasks(options, ["torch.compile"]), share=24),
+        Part("sanitizer", sanitizer.tasks(options), share=6, parallel=True),
+        Part("plugins", engine_checks.tasks("kernel", on_cpu), share=8, parallel=True),
+        Part("minilm", minilm.tasks(options), share=6),
+        Part("speed", speed.tasks(options, ["layers"]), share=6),
     ]
 
 
 def main(arguments: list[str] | None = None) -> int:
-    options = command.parse(command.parser("python -m benchmarks.gpu", __doc__, SECONDS), arguments)
-    report = command.run(options, parts(options))
-    return int(report.failed or not report.found("gpu"))
+    options = parse(parser("python -m benchmarks.gpu", __doc__, SECONDS), arguments)
+    failed, has_gpu = command.run(options, parts(options))
+    return int(failed or not (has_gpu or options.dry_run))
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ PROMISED_OPS = """
 """
 LEVELS = [
     ["_cli"],
+    ["_selftest"],
     ["_engine"],
     ["_onnx"],
     ["_export", "kernels"],

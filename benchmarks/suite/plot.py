@@ -1,62 +1,39 @@
-"""The plot: each workload's rate against size or, without GPU figures, build time against layers."""
+"""Each workload's rate against size."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
-from .libraries import require
-from .tasks import Options, Row, Skip
-from .workloads import CONTENDERS, GB, KB, MB, size_name
+from trt_converters._selftest.tasks import Row
 
-FILE = "plot.png"
+from .options import size_name
+from .workloads import CONTENDERS
+
 _COLUMNS = 4
 
 
-def draw(options: Options, rows: Sequence[Row]) -> Row:
-    timed = [row for row in rows if row["part"] == "speed" and "timing" in row]
-    built = [row for row in rows if row["part"] == "builds" and "build_seconds" in row]
-    if not timed and not built:
-        raise Skip("nothing was timed, so there is no plot")
-    figure = require("matplotlib.figure").Figure(layout="constrained")
-    if timed:
-        _rates(figure, timed)
-        figure.suptitle(options.found["gpu"]["device"])
-    else:
-        _builds(figure, built)
-        figure.suptitle(f"Building engines on the CPU: {options.found['host'].get('cpu')}")
-    figure.savefig(options.out / FILE, dpi=110)
-    return {}
-
-
-def _rates(figure: Any, rows: Sequence[Row]) -> None:
-    names = list(dict.fromkeys(row["workload"] for row in rows))
-    columns, lines = min(len(names), _COLUMNS), math.ceil(len(names) / _COLUMNS)
-    figure.set_size_inches(4 * columns + 1.5, 3 * lines + 0.5)
-    legend = {}
+def draw(rows: Sequence[Row], path: Path) -> None:
+    path.unlink(missing_ok=True)
+    timed = sorted((x for x in rows if x["part"] == "speed" and "timing" in x), key=lambda x: x["size"])
+    if not timed:
+        return
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        print("There is no plot, since matplotlib is not installed.")
+        return
+    names = sorted({row["workload"] for row in timed})
+    lines, legend = math.ceil(len(names) / _COLUMNS), {}
+    figure = Figure((4 * _COLUMNS, 3 * lines), layout="constrained")
     for index, name in enumerate(names, 1):
-        axes = figure.add_subplot(lines, columns, index, title=name, ylabel="GB/s", xscale="log")
-        mine = sorted((row for row in rows if row["workload"] == name), key=lambda row: row["size"])
+        axes = figure.add_subplot(lines, _COLUMNS, index, title=name, ylabel="GB/s", xscale="log")
+        mine = [row for row in timed if row["workload"] == name]
         copies = {row["size"]: row["timing"]["copy_rate"] / 1e9 for row in mine}
         (legend["copy"],) = axes.plot(list(copies), list(copies.values()), "k_--")
         for colour, contender in enumerate(CONTENDERS):
-            rates = {
-                row["size"]: row["timing"]["rate"] / 1e9 for row in mine if row["contender"] == contender
-            }
-            if rates:
+            if rates := {x["size"]: x["timing"]["rate"] / 1e9 for x in mine if x["contender"] == contender}:
                 (legend[contender],) = axes.plot(list(rates), list(rates.values()), f"C{colour}.-")
-        ticks = [KB, 32 * KB, MB, 32 * MB, GB]
-        axes.set_xticks(ticks, map(size_name, ticks))
-        axes.set_ylim(bottom=0)
+        axes.set_xticks(list(copies), map(size_name, copies))
         axes.minorticks_off()
     figure.legend(legend.values(), legend.keys(), loc="outside right upper")
-
-
-def _builds(figure: Any, rows: Sequence[Row]) -> None:
-    figure.set_size_inches(9, 6)
-    axes = figure.add_subplot(xlabel="layers", ylabel="seconds to build", xscale="log", yscale="log")
-    for index, dtype in enumerate(dict.fromkeys(row["dtype"] for row in rows)):
-        points = [(row["layers"], row["build_seconds"]) for row in rows if row["dtype"] == dtype]
-        axes.scatter(*zip(*points, strict=True), s=16, label=dtype, marker="o^"[index >= 10])
-    slowest = max(rows, key=lambda row: row["build_seconds"])
-    axes.annotate(f"{slowest['name']} ", (slowest["layers"], slowest["build_seconds"]), ha="right")
-    figure.legend(loc="outside right center")
+    figure.savefig(path, dpi=110)

@@ -1,71 +1,26 @@
 """Timing a workload as a kernel, as layers in an engine, and in each peer. Nothing wrong is timed."""
 
 import functools
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 import trt_converters as tc
-from trt_converters._cuda.program import tuned
+from trt_converters._selftest.cases import as_tuple
+from trt_converters._selftest.machine import Buffer
+from trt_converters._selftest.tasks import Row, Task
 
-from . import engines, libraries
-from . import machine as machines
-from .bench import Bench, Results
-from .cases import as_tuple
-from .machine import Host
-from .tasks import Options, Part, Row, Task
-from .timing import Call, device_time, sets_needed
-from .workloads import HUGE, KB, MB, REPRESENTATIVES, WORKLOADS, size_name
+from . import peers
+from .arrays import Arrays, Results, shared_arrays
+from .options import KB, Options, size_name
+from .timing import Call, copy_rate, device_time, host_time
+from .workloads import HUGE, REPRESENTATIVES, WORKLOADS, at_sizes
 
 _NEEDS = {"kernel": ("gpu", "nvrtc"), "layers": ("engines",), "torch.compile": ("torch",)}
-_BLOCKS, _UNROLLS = (256, 128, 512, 1024), (4, 2, 8, 1)
-_DRY_RUN_SIZE = 32 * KB
 
 
-def size_for(options: Options, size: int) -> int:
-    return min(size, _DRY_RUN_SIZE) if options.dry_run else size
-
-
-def _task(name: str, size: int, contender: str, tuning: dict[str, int] | None = None) -> Task:
-    labels = {"workload": name, "family": WORKLOADS[name].family, "size": size, "contender": contender}
-    last = "block {block} unroll {unroll}".format(**tuning) if tuning else contender
-    return Task(
-        f"{name}/{size_name(size)}/{last}",
-        measure,
-        (name, size, contender, tuning or {}),
-        _NEEDS.get(contender, (contender,)),
-        seconds=90 if contender in ("layers", "torch.compile") else 45,
-        labels={**labels, **(tuning or {})},
-    )
-
-
-def tasks(options: Options, sizes: Sequence[int], contenders: Sequence[str]) -> list[Task]:
-    sizes = sorted((size_for(options, size) for size in sizes), reverse=True)
-    return [
-        _task(name, size, contender)
-        for size in sizes
-        for name, workload in WORKLOADS.items()
-        for contender in contenders
-        if contender in workload.contenders
-    ]
-
-
-def tuning_parts(options: Options, share: float) -> list[Part]:
-    """The first part compiles and checks the variants in parallel, and the second has only to time them."""
-    tunings = [{"block": block, "unroll": unroll} for block, unroll in itertools.product(_BLOCKS, _UNROLLS)]
-    small, large = size_for(options, 4 * MB), size_for(options, 256 * MB)
-    checks = [
-        Task(_task(name, small, "kernel", tuning).name, check, (name, small, tuning), _NEEDS["kernel"])
-        for name in REPRESENTATIVES
-        for tuning in tunings
-    ]
-    timed = [_task(name, large, "kernel", tuning) for name in REPRESENTATIVES for tuning in tunings]
-    return [Part("variants", checks, share / 2, parallel=True), Part("tuning", timed, share)]
-
-
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     """A call for each set of arrays, and a way to the results of the last one."""
 
     calls: list[Call]
@@ -73,104 +28,142 @@ class _Entry(NamedTuple):
     stream: int = 0
 
 
-def _kernel(options: Options, bench: Bench) -> _Entry:
-    outputs = [bench.outputs() for _ in bench.inputs]
-    return _Entry(list(map(bench.kernel, bench.inputs, outputs)), lambda: outputs[-1])
+def tasks(options: Options, contenders: Sequence[str]) -> list[Task]:
+    return [
+        Task(
+            f"{name}/{size_name(size)}/{contender}",
+            measure,
+            (name, size, contender, options.dry_run),
+            options.needs(*_NEEDS.get(contender, (contender,))),
+            labels={"workload": name, "family": WORKLOADS[name].family, "size": size, "contender": contender},
+        )
+        for name, size in at_sizes(options.run_sizes())
+        for contender in contenders
+        if contender not in WORKLOADS[name].left_out
+    ]
 
 
-def _layers(options: Options, bench: Bench) -> _Entry:
-    case, network = bench.case, tc.create_network()
-    tensors = {i: tc.add_input(network, f"x{i}", x.dtype, x.shape) for i, x in bench.inputs[0].items()}
-    results = getattr(tc, case.op)(network, *case.with_inputs(tensors), **case.options, impl="layers")
-    for position, result in enumerate(as_tuple(results)):
+def kernel(arrays: Arrays) -> Entry:
+    outputs = [arrays.outputs() for _ in arrays.inputs]
+    return Entry(list(map(arrays.case.launcher, arrays.inputs, outputs)), lambda: outputs[-1])
+
+
+def enqueuer(runner: tc.Runner, buffers: Mapping[str, Buffer]) -> Call:
+    """Queues one run on the runner's stream. Tensors that are not in `buffers` stay where `run` put them."""
+
+    def enqueue() -> None:
+        placed = all(runner._context.set_tensor_address(name, x.address) for name, x in buffers.items())
+        if not (placed and runner._context.execute_async_v3(runner._stream.handle)):
+            raise tc.ExecutionError("The engine did not run.")
+
+    return enqueue
+
+
+def _layers(arrays: Arrays, on_cpu: bool) -> Entry:
+    network = tc.create_network()
+    tensors = {i: tc.add_input(network, f"x{i}", x.dtype, x.shape) for i, x in arrays.inputs[0].items()}
+    results = arrays.case.convert(network, tensors, "layers")
+    for position, result in enumerate(results):
         if result is not None:
             tc.mark_output(network, result, f"y{position}")
-    engine = engines.load(options, network)
-    outputs = [bench.outputs() for _ in bench.inputs]
+    engine = tc.build_engine(network, progress=False, gpus=() if on_cpu else "current")
+    if on_cpu:
+        values = tc.evaluate(
+            network, {f"x{i}": arrays.machine.download(x) for i, x in arrays.inputs[0].items()}
+        )
+        uploaded = {name: arrays.machine.upload(y) for name, y in values.items()}
+        return Entry([lambda: None], lambda: [uploaded.get(f"y{i}") for i in range(len(results))])
+    runner, outputs = tc.Runner(engine), [arrays.outputs() for _ in arrays.inputs]
     calls = [
-        engine.launcher({f"x{i}": x for i, x in ins.items()} | {f"y{i}": y for i, y in enumerate(outs) if y})
-        for ins, outs in zip(bench.inputs, outputs, strict=True)
+        enqueuer(runner, {f"x{i}": x for i, x in ins.items()} | {f"y{i}": y for i, y in enumerate(outs) if y})
+        for ins, outs in zip(arrays.inputs, outputs, strict=True)
     ]
-    return _Entry(calls, lambda: outputs[-1], engine.stream)
+    return Entry(calls, lambda: outputs[-1], runner._stream.handle)
 
 
-def _plain(argument: Any) -> Any:
+def _plain(argument: object) -> object:
     """The peers take linspace's ends as numbers, and dtypes by name."""
     if isinstance(argument, np.dtype):
         return argument.name
     return argument.item() if isinstance(argument, np.ndarray) and argument.ndim == 0 else argument
 
 
-def _peer(options: Options, bench: Bench, contender: str) -> _Entry:
-    library = libraries.get(options, contender.removesuffix(".compile"))
-    peer = bench.workload.peer
+def _peer(arrays: Arrays, peer: peers.Peer, compiled: bool) -> Entry:
+    formula = arrays.workload.peer
 
-    def compute(*arguments: Any) -> Any:
-        return peer(library, *arguments)
+    def compute(*arguments: object) -> object:
+        return formula(peer, *arguments)
 
-    function = library.compile(compute) if contender.endswith(".compile") else compute
+    function = peer.compile(compute) if compiled else compute
     # Results stay alive until their set's next turn, or the allocator would reuse memory that is in the L2.
-    held: list[Any] = [None] * len(bench.inputs)
+    held: list[object] = [None] * len(arrays.inputs)
 
-    def call(index: int, arguments: list[Any]) -> None:
+    def call(index: int, arguments: list[object]) -> None:
         held[index] = None
         held[index] = function(*arguments)
 
     calls: list[Call] = []
-    for index, inputs in enumerate(bench.inputs):
-        arrays = {i: library.wrap(x) for i, x in inputs.items() if x.shape}
-        calls.append(functools.partial(call, index, list(map(_plain, bench.case.with_inputs(arrays)))))
-    return _Entry(calls, lambda: [x if x is None else library.unwrap(x) for x in as_tuple(held[-1])])
+    for index, inputs in enumerate(arrays.inputs):
+        arguments = arrays.case.with_inputs({i: peer.wrap(x) for i, x in inputs.items() if x.shape})
+        calls.append(functools.partial(call, index, list(map(_plain, arguments))))
+    return Entry(calls, lambda: [x if x is None else peer.unwrap(x) for x in as_tuple(held[-1])])
 
 
-_benches: dict[Any, Bench] = {}
-
-
-def _bench(machine: Host, name: str, size: int) -> Bench:
-    """The contenders come one after another, and share the inputs."""
-    if (machine, name, size) not in _benches:
-        _benches.clear()
-        _benches[machine, name, size] = Bench(machine, WORKLOADS[name], size)
-    return _benches[machine, name, size]
-
-
-@functools.cache
-def _copy_rate(machine: Host, size: int) -> float:
-    """Bytes read and written in a second, by a device-to-device copy of `size` bytes."""
-    pairs = [[machine.allocate(size) for _ in range(2)] for _ in range(sets_needed(machine, 2 * size))]
-    for _, source in pairs:
-        machine.poison(source)
-    calls = [functools.partial(machine.copy, a.address, b.address, size) for a, b in pairs]
-    return 2 * size / device_time(machine, calls)["seconds"]
-
-
-def measure(options: Options, name: str, size: int, contender: str, tuning: dict[str, int]) -> Row:
-    machine = machines.get(options)
-    try:
-        with tuned(**tuning):
-            return _measure(options, _bench(machine, name, size), size, contender)
-    finally:
-        if contender not in ("kernel", "layers"):
-            libraries.get(options, contender.removesuffix(".compile")).release()
-
-
-def _measure(options: Options, bench: Bench, size: int, contender: str) -> Row:
-    copy_rate = _copy_rate(bench.machine, size)
-    ours = {"kernel": _kernel, "layers": _layers}.get(contender)
-    entry = ours(options, bench) if ours else _peer(options, bench, contender)
+def check_and_time(arrays: Arrays, entry: Entry, timed: bool, exact: bool = True) -> Row:
     entry.calls[-1]()
-    row = bench.check(entry.results(), exact=contender == "kernel")
-    if "status" in row:
-        return row
-    timing = device_time(bench.machine, entry.calls, entry.stream)
-    timing.update(rate=bench.bytes_moved / timing["seconds"], copy_rate=copy_rate)
-    return {**row, "bytes_moved": bench.bytes_moved, "sets": len(entry.calls), "timing": timing}
+    row = arrays.check(entry.results(), exact)
+    return {**row, "timing": device_time(entry.calls, entry.stream)} if timed and "status" not in row else row
 
 
-def check(options: Options, name: str, size: int, tuning: dict[str, int] | None = None) -> Row:
-    """The kernel at a size that is too large for `cases`."""
-    bench = Bench(machines.get(options), (WORKLOADS | HUGE)[name], size, rotate=False)
-    with tuned(**(tuning or {})):
-        entry = _kernel(options, bench)
-        entry.calls[0]()
-    return bench.check(entry.results())
+def measure(name: str, size: int, contender: str, on_cpu: bool) -> Row:
+    arrays = shared_arrays(name, size, on_cpu, not on_cpu)
+    if contender in ("kernel", "layers"):
+        entry = kernel(arrays) if contender == "kernel" else _layers(arrays, on_cpu)
+        row = check_and_time(arrays, entry, not on_cpu, exact=contender == "kernel")
+    else:
+        peer = peers.get(contender.removesuffix(".compile"), on_cpu)
+        row = check_and_time(arrays, _peer(arrays, peer, contender.endswith(".compile")), not on_cpu, False)
+        peer.release()
+    if "timing" in row:
+        row["timing"].update(rate=arrays.bytes_moved / row["timing"]["seconds"], copy_rate=copy_rate(size))
+    return {**row, "bytes_moved": arrays.bytes_moved, "sets": len(arrays.inputs)}
+
+
+def huge_tasks(options: Options) -> list[Task]:
+    needs, elements = options.needs(*_NEEDS["kernel"]), 32 * KB if options.dry_run else 2**31 + 2**20
+    return [
+        Task(f"{name}/over 2^31 elements", check, (name, elements * x.dtype.itemsize, options.dry_run), needs)
+        for name, x in HUGE.items()
+    ]
+
+
+def check(name: str, size: int, on_cpu: bool) -> Row:
+    arrays = Arrays(name, size, on_cpu, rotate=False)
+    return check_and_time(arrays, kernel(arrays), timed=False)
+
+
+def launch_tasks(options: Options) -> list[Task]:
+    """Per-tensor quantisation comes again at a size at which it needs several blocks."""
+    calls = [*((name, 16 * KB) for name in REPRESENTATIVES), ("quantize mnn float32", 256 * KB)]
+    return [
+        Task(
+            f"{library}/{name}/{size_name(size)}",
+            launch_time,
+            (library, name, size),
+            ("nvrtc", library),
+            labels={"library": library, "workload": name, "size": size},
+        )
+        for library in ([] if options.dry_run else peers.LIBRARIES)
+        for name, size in calls
+    ]
+
+
+def launch_time(library: str, name: str, size: int) -> Row:
+    arrays, wrap = Arrays(name, size, on_cpu=False, rotate=False), peers.get(library, False).wrap
+    outputs = arrays.outputs()
+    launch = arrays.case.launcher(
+        {i: wrap(x) for i, x in arrays.inputs[0].items()}, [y and wrap(y) for y in outputs]
+    )
+    launch()
+    row = arrays.check(outputs)
+    return row if "status" in row else {**row, "timing": host_time(launch)}

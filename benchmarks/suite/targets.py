@@ -1,17 +1,23 @@
 """The speed targets, and whether a run met them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from .tasks import Row
-from .workloads import MB, WORKLOADS
+from trt_converters._selftest.tasks import Row
 
-GPU = "H100"
-PEERS = ("torch", "torch.compile", "cupy")
+from .options import MB
+from .workloads import PEERS, WORKLOADS
+
 MET, MISSED, INCOMPLETE, NOT_RUN = "met", "missed", "incomplete", "not run"
-_LEAST_SIZE = 256 * MB
-_SHARE_OF_COPY = 0.9
-_TIMES_EAGER = {"pad": 1.3, "dynamic_quant": 2.0}
-_LAUNCH_MICROSECONDS = 10
+_SHARE_OF_COPY, _FROM_SIZE = 0.92, 256 * MB
+_TIMES_THE_BEST_PEER = 1 / 1.05
+_CALL_MICROSECONDS = 8
+
+
+class _Figure(NamedTuple):
+    value: float | None
+    where: str
+    complete: bool = True  # whether everything that it rests on was timed
 
 
 def side_by_side(rows: Sequence[Row]) -> dict[tuple[str, int], dict[str, Row]]:
@@ -23,48 +29,37 @@ def side_by_side(rows: Sequence[Row]) -> dict[tuple[str, int], dict[str, Row]]:
     return groups
 
 
-def _speed_figures(group: dict[str, Row]) -> Iterator[tuple[str, float, float | None, bool]]:
-    """Each target, its bar, the figure, and whether everything that the figure rests on was timed."""
-    first = next(iter(group.values()))
-    family = first["family"]
-    times = {name: row["timing"]["seconds"] for name, row in group.items() if "timing" in row}
-    ours = group.get("kernel", {}).get("timing")
-    share = ours and ours["rate"] / ours["copy_rate"]
-    yield f"{family}: share of the copy rate", _SHARE_OF_COPY, share, True
-    peers = [times[name] for name in PEERS if name in times]
-    lead = min(peers) / ours["seconds"] if ours and peers else None
-    applicable = [name for name in PEERS if name in WORKLOADS[first["workload"]].contenders]
-    yield f"{family}: times the best peer", 1.0, lead, all(name in times for name in applicable)
-    if family in _TIMES_EAGER:
-        lead = times["torch"] / ours["seconds"] if ours and "torch" in times else None
-        yield f"{family}: times PyTorch eager", _TIMES_EAGER[family], lead, True
-
-
-def _judge(target: str, bar: float, figures: list[tuple[float | None, bool, str]], most: bool = False) -> Row:
+def _judge(target: str, bar: float, figures: list[_Figure], at_most: bool = False) -> Row:
     """The worst figure decides. A target is met only if nothing that it covers is missing."""
-    row: Row = {"target": target, "bar": bar, "at_most": most, "verdict": NOT_RUN}
-    taken = [(figure, where) for figure, _, where in figures if figure is not None]
-    if taken:
-        worst, where = max(taken) if most else min(taken)
-        whole = all(figure is not None and complete for figure, complete, _ in figures)
-        passed = worst < bar if most else worst >= bar
+    row: Row = {"target": target, "bar": bar, "at_most": at_most, "verdict": NOT_RUN}
+    if taken := [figure for figure in figures if figure.value is not None]:
+        worst, where, _ = max(taken) if at_most else min(taken)
+        whole = len(taken) == len(figures) and all(figure.complete for figure in figures)
+        passed = worst < bar if at_most else worst >= bar
         row.update(worst=worst, at=where, verdict=MISSED if not passed else MET if whole else INCOMPLETE)
     return row
 
 
 def verdicts(rows: Sequence[Row]) -> list[Row]:
-    found: dict[tuple[str, float], list[tuple[float | None, bool, str]]] = {}
-    for (_, size), group in side_by_side(rows).items():
-        if size >= _LEAST_SIZE:
-            where = next(iter(group.values()))["name"].rpartition("/")[0]
-            for target, bar, figure, complete in _speed_figures(group):
-                found.setdefault((target, bar), []).append((figure, complete, where))
+    found: dict[tuple[str, float], list[_Figure]] = {}
+    for (name, size), group in side_by_side(rows).items():
+        workload, where = WORKLOADS[name], next(iter(group.values()))["name"].rpartition("/")[0]
+        ours = group.get("kernel", {}).get("timing")
+        if size >= _FROM_SIZE:
+            share = _Figure(ours and ours["rate"] / ours["copy_rate"], where)
+            found.setdefault((f"{workload.family}: share of the copy rate", _SHARE_OF_COPY), []).append(share)
+        peers = [group.get(peer, {}).get("timing") for peer in PEERS if peer not in workload.left_out]
+        best = min((timing["seconds"] for timing in peers if timing), default=None)
+        lead = _Figure(best / ours["seconds"] if ours and best else None, where, all(peers))
+        found.setdefault((f"{workload.family}: times the best peer", _TIMES_THE_BEST_PEER), []).append(lead)
     judged = [_judge(target, bar, figures) for (target, bar), figures in found.items()]
-    launches = [
-        (row["timing"]["seconds"] * 1e6 / row["launches"] if "timing" in row else None, True, row["name"])
+    calls = [
+        _Figure(row["timing"]["seconds"] * 1e6 if "timing" in row else None, row["name"])
         for row in rows
         if row["part"] == "launch"
     ]
-    if launches:
-        judged.append(_judge("host time a launch, µs", _LAUNCH_MICROSECONDS, launches, most=True))
-    return judged
+    return (
+        [*judged, _judge("host time a call, µs", _CALL_MICROSECONDS, calls, at_most=True)]
+        if calls
+        else judged
+    )

@@ -1,73 +1,56 @@
 """What is timed: an op, its arrays at any size, and the same computation as a peer's user would write it."""
 
-import argparse
 import math
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from trt_converters._dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT8, Array, DType
+from trt_converters._selftest.cases import Case
+from trt_converters._selftest.cases.chains import SPLITMIX
+from trt_converters._selftest.inputs import random_values, uniform
 
-from ..inputs import random_values, uniform
-from .cases import Case
+from .peers import Peer, Tensor
 
-KB, MB, GB = 2**10, 2**20, 2**30
-SWEEP = [KB * 4**step for step in range(11)]
-CONTENDERS = ("kernel", "layers", "torch", "torch.compile", "cupy")
-_UNITS = {"GB": GB, "MB": MB, "KB": KB}
-_COLUMNS = 4096
-_TILE_ROWS = 251  # prime, so that no mistake in indexing by a power of two lands on equal values
+PEERS = ("torch", "torch.compile", "cupy")
+CONTENDERS = ("kernel", "layers", *PEERS)
+_TILE_ROWS, _TILE_LONG_ROWS = 251, 7  # prime, so that no mistake by a power of two lands on equal values
+_GAMMA, _FIRST, _SECOND = SPLITMIX.view(INT64).tolist()
 
-
-def parse_size(text: str) -> int:
-    match = re.fullmatch(r"([1-9]\d*) ?([KMG]B)", text.upper())
-    if not match:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 1KB, 256MB or 1GB")
-    return int(match[1]) * _UNITS[match[2]]
-
-
-def size_name(size: int) -> str:
-    return next(f"{size // unit}{name}" for name, unit in _UNITS.items() if size % unit == 0)
+Shape = tuple[int, ...]
+Arguments = Callable[[Array, int], tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`arguments(tile, elements)` are the op's, given the first rows of its main input and that input's size.
-
-    An input or result of two or more axes repeats along the first, so its reference is cheap at any size.
-    `peer(xp, *arguments)` is written in the ops of `libraries.Library`.
-    """
+    """`arguments(tile, elements)` are the op's, from the first rows of its main input and its size."""
 
     family: str
-    op: str
+    op: str | Callable[..., Tensor]
     dtype: DType
-    arguments: Callable[[Array, int], tuple[Any, ...]]
-    peer: Callable[..., Any]
+    arguments: Arguments
+    peer: Callable[..., Any]  # of a Peer and the arguments
+    rows: Sequence[Shape] = ((4096,), (1024,), (128,))  # the shape of a row: the first of these that fits
     options: dict[str, Any] = field(default_factory=dict)
     passes: int = 1  # over the input, that no implementation can avoid
+    left_out: tuple[str, ...] = ()  # contenders that cannot compute it
 
-    @property
-    def contenders(self) -> tuple[str, ...]:
-        """Layers cannot compute in float64, and most releases of CuPy have no bfloat16."""
-        unable = {FLOAT64: "layers", BFLOAT16: "cupy"}.get(self.dtype)
-        return tuple(name for name in CONTENDERS if name != unable)
+    def row(self, size: int) -> Shape | None:
+        return next((row for row in self.rows if math.prod(row) * self.dtype.itemsize <= size), None)
 
     def case(self, size: int) -> tuple[Case, int]:
-        """The call on one tile, and the number of rows at which the main array has about `size` bytes."""
-        elements = size // self.dtype.itemsize
-        columns = min(elements, _COLUMNS)
-        row = (math.isqrt(columns),) * 2 if self.op == "pad" else (columns,)
+        """The call on one tile, and the most rows at which the main array has no more than `size` bytes."""
+        elements, row = size // self.dtype.itemsize, self.row(size)
         rows = elements // math.prod(row)
         make = uniform if self.dtype.kind in "iu" else random_values
-        tile = make(self.dtype, (min(rows, _TILE_ROWS), *row))
-        return Case(self.op, self.op, self.arguments(tile, elements), self.options), rows
+        tile = make(self.dtype, (min(rows, _TILE_ROWS if math.prod(row) <= 4096 else _TILE_LONG_ROWS), *row))
+        return Case(self.family, self.op, self.arguments(tile, elements), self.options), rows
 
 
-def full_shape(tile: Array, rows: int) -> tuple[int, ...]:
-    return (rows, *tile.shape[1:]) if tile.ndim > 1 else tile.shape
+def _with(*rest: object) -> Arguments:
+    return lambda tile, elements: (tile, *rest)
 
 
 def _pair(tile: Array, elements: int) -> tuple[Any, ...]:
@@ -79,73 +62,112 @@ def _with_row(tile: Array, elements: int) -> tuple[Any, ...]:
     return tile, random_values(tile.dtype, tile.shape[1:], 1)
 
 
-def _with(*rest: Any) -> Callable[[Array, int], tuple[Any, ...]]:
-    return lambda tile, elements: (tile, *rest)
-
-
 def _ends(tile: Array, elements: int) -> tuple[Any, ...]:
     """As arrays, so that no builder folds the result into a constant. The peers take them as numbers."""
     return np.array(-1.5, tile.dtype), np.array(9.25, tile.dtype), elements, tile.dtype
 
 
-def _mnn(xp: Any, x: Any, scheme: str) -> tuple[Any, ...]:
-    low, high = xp.range(x)
+def _columns_and_updates(tile: Array, elements: int) -> tuple[Any, ...]:
+    """Whole numbers, whose sums are the same in any order."""
+    columns = np.random.default_rng(0).integers(0, tile.shape[1], tile.shape)
+    return tile.round(), columns, random_values(tile.dtype, tile.shape, 1).round(), 1, "add"
+
+
+def _hash(x: Tensor) -> Tensor:
+    """SplitMix64's finaliser in int64, since PyTorch has no shifts of uint64."""
+    x = x + _GAMMA
+    x = (x ^ x >> 30 & 2**34 - 1) * _FIRST
+    x = (x ^ x >> 27 & 2**37 - 1) * _SECOND
+    return x ^ x >> 31 & 2**33 - 1
+
+
+def _rational(x: Tensor) -> Tensor:
+    """A Padé approximant of tanh."""
+    square = x * x
+    return x * (square * (square + 105.0) + 945.0) / (square * (square * 15.0 + 420.0) + 945.0)
+
+
+def _mnn(peer: Peer, x: Tensor, scheme: str) -> tuple[Tensor, ...]:
+    low, high = peer.range(x)
     span = high - low
-    zero_point = xp.round(-low * 255 / span) - 128
-    q = xp.round(xp.cast(x, "float32") * (255 / span) + zero_point)
-    return xp.cast(xp.clip(q, -128, 127), "int8"), span / 255, zero_point
+    zero_point = (-low * 255 / span).round() - 128
+    q = (peer.cast(x, "float32") * (255 / span) + zero_point).round()
+    return peer.cast(q.clip(-128, 127), "int8"), span / 255, zero_point
 
 
-def _onnx(xp: Any, x: Any, scheme: str) -> tuple[Any, ...]:
-    low, high = xp.range(x)
-    low, high = xp.clip(low, None, 0), xp.clip(high, 0, None)
+def _onnx(peer: Peer, x: Tensor, scheme: str) -> tuple[Tensor, ...]:
+    low, high = peer.range(x)
+    low, high = low.clip(None, 0), high.clip(0, None)
     scale = (high - low) / 255
-    zero_point = xp.round(-low / scale)
-    q = xp.round(xp.cast(x, "float32") / scale) + zero_point
-    return xp.cast(xp.clip(q, 0, 255), "uint8"), scale, xp.cast(zero_point, "uint8")
+    zero_point = (-low / scale).round()
+    q = (peer.cast(x, "float32") / scale).round() + zero_point
+    return peer.cast(q.clip(0, 255), "uint8"), scale, peer.cast(zero_point, "uint8")
 
 
-def _symmetric_rows(xp: Any, x: Any, scheme: str) -> tuple[Any, ...]:
-    peak = xp.row_peaks(x)
-    return xp.cast(xp.round(x * (127 / peak)), "int8"), peak / 127, None
+def _symmetric(peer: Peer, x: Tensor, scheme: str) -> tuple[Tensor, ...]:
+    peak = peer.row_peaks(x)
+    return peer.cast((x * (127 / peak)).round(), "int8"), peak / 127, None
 
 
-def _elementwise(op: str, dtype: DType, peer: Callable[..., Any], arguments: Any = _pair) -> Workload:
-    return Workload("elementwise", op, dtype, arguments, lambda xp, *operands: peer(*operands))
+def _elementwise(
+    op: str | None, dtype: DType, formula: Callable[..., Tensor], arguments: Arguments
+) -> Workload:
+    """Without an op, the formula is ours too, through `kernels.fuse`."""
+    family, left_out = "elementwise" if op else "fused", ("layers",) * (dtype == FLOAT64)
+    return Workload(family, op or formula, dtype, arguments, lambda _, *xs: formula(*xs), left_out=left_out)
 
 
-def _pad(dtype: DType, mode: str, width: int) -> Workload:
-    widths = ((0, 0), (width, width), (width, width))
-    return Workload("pad", "pad", dtype, _with(widths, mode), lambda xp, *arguments: xp.pad(*arguments))
+def _pad(dtype: DType, mode: str, widths: Sequence[int], *rows: Shape) -> Workload:
+    pairs = tuple((width, width) for width in (0, *widths))
+    return Workload("pad", "pad", dtype, _with(pairs, mode), lambda peer, *given: peer.pad(*given), rows)
 
 
 def _quantize(dtype: DType, scheme: str, peer: Callable[..., Any], per_row: bool = False) -> Workload:
-    options = {"per_row": per_row}
-    return Workload("dynamic_quant", "dynamic_quantize", dtype, _with(scheme), peer, options, 2 - per_row)
+    left_out = ("cupy",) * (dtype == BFLOAT16)  # most of its releases have no bfloat16
+    settings = {"options": {"per_row": per_row}, "passes": 2 - per_row, "left_out": left_out}
+    return Workload("dynamic_quant", "dynamic_quantize", dtype, _with(scheme), peer, **settings)
 
 
-# One of each family comes first.
 WORKLOADS = {
     "quantize mnn float32": _quantize(FLOAT32, "mnn", _mnn),
-    "and int32": _elementwise("bitwise_and", INT32, lambda a, b: a & b),
-    "pad constant float32": _pad(FLOAT32, "constant", 1),
-    "linspace float32": Workload(
-        "linspace", "linspace", FLOAT32, _ends, lambda xp, *given: xp.linspace(*given)
+    "and int32": _elementwise("bitwise_and", INT32, lambda a, b: a & b, _pair),
+    "pad constant float32": _pad(FLOAT32, "constant", (1, 1), (64, 64), (16, 16)),
+    "linspace float32": Workload("linspace", "linspace", FLOAT32, _ends, lambda x, *ends: x.linspace(*ends)),
+    "hash chain int64": _elementwise(None, INT64, _hash, _with()),
+    "scatter add float32": Workload(
+        "scatter",
+        "scatter",
+        FLOAT32,
+        _columns_and_updates,
+        lambda peer, *given: peer.scatter_add(*given[:3]),
+        left_out=("layers",),  # they sort, which at this size is no contest
     ),
-    "quantize rows float16": _quantize(FLOAT16, "symmetric", _symmetric_rows, per_row=True),
+    "quantize rows float16": _quantize(FLOAT16, "symmetric", _symmetric, per_row=True),
     "quantize onnx float32": _quantize(FLOAT32, "onnx", _onnx),
     "quantize onnx float16": _quantize(FLOAT16, "onnx", _onnx),
     "quantize mnn bfloat16": _quantize(BFLOAT16, "mnn", _mnn),
-    "pad reflect float32": _pad(FLOAT32, "reflect", 3),
+    "pad reflect float32": _pad(FLOAT32, "reflect", (3, 3), (64, 64), (16, 16)),
+    "pad 7x7 float16": _pad(FLOAT16, "constant", (1, 1), (7, 7)),
+    "pad 28x28 float16": _pad(FLOAT16, "constant", (2, 2), (28, 28)),
+    "pad 224x224 float32": _pad(FLOAT32, "reflect", (3, 3), (224, 224)),
+    "pad frames uint8": _pad(UINT8, "constant", (2, 2, 0), (720, 1280, 3), (224, 224, 3), (64, 64, 3)),
+    "pad audio float32": _pad(FLOAT32, "reflect", (200,), (480_000,), (16_000,), (4000,)),
     "add row float16": _elementwise("add", FLOAT16, lambda a, b: a + b, _with_row),
     "shift scalar uint8": _elementwise("right_shift", UINT8, lambda a, b: a >> b, _with(4)),
-    "floor_divide int64": _elementwise("floor_divide", INT64, lambda a, b: a // b),
-    "multiply float64": _elementwise("multiply", FLOAT64, lambda a, b: a * b),
+    "floor_divide int64": _elementwise("floor_divide", INT64, lambda a, b: a // b, _pair),
+    "multiply float64": _elementwise("multiply", FLOAT64, lambda a, b: a * b, _pair),
+    "rational chain float64": _elementwise(None, FLOAT64, _rational, _with()),
 }
-REPRESENTATIVES = list(WORKLOADS)[:5]
+# The first of each family.
+REPRESENTATIVES = list({workload.family: name for name, workload in reversed(WORKLOADS.items())}.values())
 # Narrow, so that more than 2^31 elements fit in memory.
 HUGE = {
     "shift scalar uint8": WORKLOADS["shift scalar uint8"],
-    "pad reflect uint8": _pad(UINT8, "reflect", 3),
+    "pad reflect uint8": _pad(UINT8, "reflect", (3, 3), (64, 64)),
     "quantize onnx float16": WORKLOADS["quantize onnx float16"],
 }
+
+
+def at_sizes(sizes: Sequence[int]) -> list[tuple[str, int]]:
+    """Each workload at each size that holds one of its rows."""
+    return [(name, size) for size in sizes for name, workload in WORKLOADS.items() if workload.row(size)]

@@ -1,4 +1,4 @@
-"""The stand-in driver of tests/cuda, with the calls that only benchmarks make, and engines to go with it.
+"""The stand-in driver of tests/cuda, with the calls that only the self-test and the benchmarks make.
 
 TensorRT cannot load an engine without a GPU, so the Runner gets an imitation of one that evaluates the
 network which was just built.
@@ -16,8 +16,9 @@ NOT_READY = 600
 
 
 class Additions:
-    def cuDeviceGetName(self, out, length, device):
-        ctypes.memmove(out, b"stand-in\0", 9)
+    def cuMemcpy(self, target, source, size):
+        assert not any(stream.queue for stream in self._streams), "a copy while work is waiting"
+        ctypes.memmove(target, source, size)
 
     def cuMemGetInfo(self, free, total):
         self.context()
@@ -55,11 +56,6 @@ class Additions:
     def cuEventDestroy(self, event):
         self.owned(event)
         del self.objects[event]
-
-    def cuGraphDestroy(self, graph):
-        base.require(graph in self.objects, base.INVALID_VALUE)
-
-    cuGraphExecDestroy = cuGraphDestroy
 
 
 def _load_base():
@@ -159,3 +155,20 @@ class ImitatedEngine:
         base.DRIVER.allocation(self._addresses[name], size)
         raw = (ctypes.c_char * size).from_address(self._addresses[name])
         return np.frombuffer(raw, np.uint8).view(dtype).reshape(shape)
+
+
+def imitate_engines(monkeypatch):
+    """The real builder still builds each engine, but not for the stand-in, which it cannot see."""
+    import trt_converters as tc
+    from trt_converters._engine import runner
+    from trt_converters._selftest import trial
+
+    build = tc.build_engine
+
+    def build_and_imitate(network, shapes=None, *others, gpus, **options):
+        assert gpus == "current"
+        monkeypatch.setattr(runner, "_deserialize", lambda data: (None, ImitatedEngine(network, shapes)))
+        return build(network, shapes, *others, **options)
+
+    for module in (tc, trial):
+        monkeypatch.setattr(module, "build_engine", build_and_imitate)

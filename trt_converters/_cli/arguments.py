@@ -54,6 +54,9 @@ def make_parser() -> argparse.ArgumentParser:
     rules = command("rules", "rules:show", "list the rules of rewrite, by the names that --disable takes")
     _add_converters(rules)
     doctor = command("doctor", "doctor:examine", "say what is installed, what works, and how to get the rest")
+    doctor.add_argument("--run", action="store_true", help="also test real engines and kernels: two minutes")
+    doctor.add_argument("--only", default="", metavar="REGEX", help="only the checks such as engines/sort")
+    doctor.add_argument("--seconds", type=float, metavar="N", help="the time that --run may take")
     for reporter in (build, rewrite, check, ops, rules, doctor):
         reporter.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser

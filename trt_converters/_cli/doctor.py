@@ -6,12 +6,16 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._backend import is_rtx, trt
+from .. import _driver
+from .._backend import is_rtx, trt, why_backend
 from .._cuda import device, nvrtc
 from .._engine.build import build_engine
-from .._errors import UnavailableError
+from .._errors import Error, UnavailableError
 from .._network import create_network
+from .._support import unsupported_gpu
 from .output import print_json, print_table
+
+_OLDEST_TENSORRT = (10, 8)
 
 
 class Check(NamedTuple):
@@ -29,25 +33,27 @@ def _check(name: str, probe: Callable[[], str], remedy: str = "") -> Check:
 
 
 def _tensorrt() -> str:
-    return f"{'TensorRT-RTX' if is_rtx() else 'TensorRT'} {trt.__version__}"
+    found = f"{'TensorRT-RTX' if is_rtx() else 'TensorRT'} {trt.__version__}"
+    if not is_rtx() and tuple(map(int, trt.__version__.split(".")[:2])) < _OLDEST_TENSORRT:
+        raise UnavailableError(f"{found} is older than 10.8")
+    create_network()
+    return f"{found} ({why})" if (why := why_backend()) else found
 
 
-def _driver() -> str:
+def _driver_version() -> str:
     try:
-        version = device.call("cuDriverGetVersion")
+        major, minor = _driver.driver_version()
     except (RuntimeError, OSError) as error:
         raise UnavailableError("libcuda cannot be loaded") from error
-    return f"for CUDA {version // 1000}.{version % 1000 // 10}"
+    if problem := _driver.outdated_driver("cuda-bindings", _driver.bindings_major()):
+        raise UnavailableError(problem)
+    return f"for CUDA {major}.{minor}"
 
 
 def _gpus() -> str:
-    if problem := device.driver_problem():
+    if problem := _driver.missing_gpu():
         raise UnavailableError(problem)
-    names = []
-    for ordinal in range(device.call("cuDeviceGetCount")):
-        name = device.call("cuDeviceGetName", 256, device.call("cuDeviceGet", ordinal))
-        names.append(f"{name.partition(bytes(1))[0].decode()} ({device.get(ordinal).arch})")
-    return ", ".join(names)
+    return ", ".join(map(str, _driver.gpus()))
 
 
 def _version(package: str) -> str:
@@ -59,13 +65,13 @@ def _version(package: str) -> str:
 
 def _pycuda() -> str:
     version = _version("pycuda")
-    if not device.driver_problem():  # without a driver it cannot be imported, through no fault of its own
+    if not _driver.driver_problem():  # without a driver it cannot be imported, through no fault of its own
         device.pycuda()
     return version
 
 
 def _importable(package: str) -> Callable[[], str]:
-    return lambda: _version(package) and importlib.import_module(package).__version__
+    return lambda: importlib.import_module(package).__version__
 
 
 def _build() -> str:
@@ -76,44 +82,78 @@ def _build() -> str:
     return "a trial engine was built"
 
 
-def examine(arguments: Namespace) -> int:
-    found = [
+def _supported_gpus() -> str:
+    """Raises if this TensorRT loads on none of the GPUs, and else says what is wrong with the others."""
+    problems = [unsupported_gpu(ordinal) for ordinal in range(len(_driver.gpus()))]
+    text = " ".join(dict.fromkeys(filter(None, problems)))
+    if text and all(problems):
+        raise UnavailableError(text)
+    return text
+
+
+def _find() -> list[Check]:
+    no_driver = "install NVIDIA's driver; in Docker, add --gpus all" if _driver.missing_gpu() else ""
+    return [
         _check("TensorRT", _tensorrt, "pip install tensorrt-rtx"),
-        _check("driver", _driver, "install NVIDIA's driver; in Docker, add --gpus all"),
+        _check("driver", _driver_version, no_driver),
         _check("GPU", _gpus),
         _check(
-            "NVRTC",
-            lambda: ".".join(map(str, nvrtc.version())),
-            "pip install cuda-bindings nvidia-cuda-nvrtc",
+            "NVRTC", lambda: "{}.{}".format(*nvrtc.version()), "pip install cuda-bindings nvidia-cuda-nvrtc"
         ),
         _check("pycuda", _pycuda, "pip install pycuda  (needs the CUDA toolkit and a C++ compiler)"),
         *(_check(name, _importable(name), f"pip install {name}") for name in ("onnx", "onnxruntime")),
     ]
-    present = {check.name for check in found if check.ok}
 
+
+def _abilities(present: set[str]) -> list[Check]:
     def ability(name: str, *needs: str, probe: Callable[[], str] = str) -> Check:
         if lacking := [need for need in needs if need not in present]:
             return Check(name, False, f"needs {' and '.join(lacking)}")
         return _check(name, probe)
 
-    abilities = [
+    # An unsupported GPU comes first, since installing pycuda would not help.
+    engines = ability("run engines", "TensorRT", "GPU", probe=_supported_gpus)
+    if engines.ok and not {"driver", "pycuda"} <= present:
+        engines = ability("run engines", "driver", "pycuda")
+    return [
         ability("converters, rewrite, check", "TensorRT", "onnx"),
         ability("evaluate, --verify", "TensorRT", "onnx", "onnxruntime"),
         ability("build engines", "TensorRT", probe=_build),
-        ability("run engines", "TensorRT", "GPU", "pycuda"),
+        engines,
         ability("compile kernels", "NVRTC"),
-        ability("run kernels", "GPU", "NVRTC", "pycuda"),
-        Check("plugins", False, "TensorRT-RTX has none", "pip install tensorrt")
+        ability("run kernels", "GPU", "driver", "NVRTC"),
+        Check("plugins", False, "TensorRT-RTX has none", "" if why_backend() else "pip install tensorrt")
         if "TensorRT" in present and is_rtx()
-        else ability("plugins", "TensorRT", "GPU", "NVRTC"),
+        else ability("plugins", "TensorRT", "GPU", "driver", "NVRTC"),
     ]
-    if arguments.json:
-        print_json(found=[x._asdict() for x in found], works=[x._asdict() for x in abilities])
-    else:
+
+
+def examine(arguments: Namespace) -> int:
+    if not arguments.run and (arguments.only or arguments.seconds):
+        raise Error("--only and --seconds go with --run.")
+    if arguments.seconds is not None and not arguments.seconds >= 10:
+        raise Error("--seconds must be 10 or more.")
+    found = _find()
+    abilities = _abilities({check.name for check in found if check.ok})
+    report: dict[str, object] = {
+        "found": [x._asdict() for x in found],
+        "works": [x._asdict() for x in abilities],
+    }
+    if not arguments.json:
         print_table([[x.name, x.detail if x.ok else f"missing: {x.detail}"] for x in found])
         print()
         print_table([[x.name, "yes" if x.ok else "no", x.detail] for x in abilities])
         if remedies := [[f"  {x.name}:", x.remedy] for x in (*found, *abilities) if x.remedy]:
             print("\nTo get what is missing:")
             print_table(remedies)
-    return 0 if abilities[0].ok else 1
+    passed = abilities[0].ok
+    if arguments.run and passed:
+        from . import self_test  # needs onnx, which may be missing
+
+        report["self_test"] = summary = self_test.run(arguments.only, arguments.seconds)
+        passed = summary["passed"]
+        if not arguments.json:
+            self_test.show(summary)
+    if arguments.json:
+        print_json(**report)
+    return 0 if passed else 1

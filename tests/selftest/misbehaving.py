@@ -8,51 +8,51 @@ import subprocess
 import sys
 import time
 
-from benchmarks.suite.tasks import Skip
+from trt_converters import UnavailableError
 
 
-def fine(options):
-    return {"pid": os.getpid(), "ratio": float("nan")}
+def fine():
+    return {"pid": os.getpid()}
 
 
-def slow(options, seconds):
+def slow(seconds):
     time.sleep(seconds)
-    return fine(options)
+    return fine()
 
 
-def raises(options):
+def raises():
     raise KeyError("a typo")
 
 
-def skips(options):
-    raise Skip("there is no such peer")
+def skips():
+    raise UnavailableError("there is no such peer")
 
 
-def aborts(options):
+def aborts():
     print("last words", file=sys.stderr)
     os.abort()
 
 
-def exits(options):
+def exits():
     os._exit(3)
 
 
-def hangs_with_the_gil(options):
+def hangs_with_the_gil(folder):
     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-    (options.out / "child").write_text(str(child.pid))
+    (folder / "child").write_text(str(child.pid))
     ctypes.PyDLL(None).sleep(600)
 
 
-def freezes(options):
+def freezes():
     """Not even its own watchdog runs, as when it is stuck in the driver."""
     os.kill(os.getpid(), signal.SIGSTOP)
 
 
-def reads_the_results(options):
-    document = json.loads((options.out / "results.json").read_text())
+def reads_the_results(folder):
+    document = json.loads((folder / "results.json").read_text())
     return {"seen": [row["name"] for row in document["rows"]], "finished": document["finished"]}
 
 
-def stops_the_run(options):
+def stops_the_run():
     os.kill(os.getppid(), signal.SIGTERM)
     time.sleep(600)

@@ -1,0 +1,1 @@
+"""The checks that `doctor --run` and the benchmarks make in real engines and kernels."""

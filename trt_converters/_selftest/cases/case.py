@@ -1,0 +1,80 @@
+"""One call of an op, which can be made as a converter, as a kernel and in numpy."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ... import kernels, reference
+from ..._backend import Network
+from ..._dtypes import FLOAT64, FLOATS, Array, DType
+from ..._ops.registry import OPS
+from ..compare import compare
+from ..tasks import Row
+
+_EXACT_QUOTIENT = 2.0**40  # in layers, float remainders are NaN from here on
+
+
+@functools.cache
+def _fused(function: Callable[..., Any]) -> Any:
+    return kernels.fuse(function)
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+@dataclass(frozen=True)
+class Case:
+    """The arguments that are numpy arrays are run-time inputs, but for those listed in `constants`."""
+
+    label: str
+    op: str | Callable[..., Any]  # a converter's name, or a function for `kernels.fuse`
+    arguments: tuple[Any, ...]
+    options: dict[str, Any] = field(default_factory=dict)
+    constants: tuple[int, ...] = ()
+    dynamic: bool = False  # whether an engine learns the first input's first length only at run time
+    layers_only: bool = False
+    tolerance: float = 0  # as a share of the result's largest magnitude
+
+    @property
+    def inputs(self) -> dict[int, Array]:
+        arrays = {i: x for i, x in enumerate(self.arguments) if isinstance(x, np.ndarray)}
+        return {i: x for i, x in arrays.items() if i not in self.constants}
+
+    def dtypes(self) -> set[DType]:
+        return {x.dtype for x in (*self.inputs.values(), *self.expected()) if x is not None}
+
+    def with_inputs(self, replacements: Mapping[int, object]) -> list[Any]:
+        return [replacements.get(index, argument) for index, argument in enumerate(self.arguments)]
+
+    def expected(self, in_layers: bool = False) -> tuple[Array | None, ...]:
+        function = getattr(reference, self.op) if isinstance(self.op, str) else _fused(self.op).reference
+        with np.errstate(all="ignore"):
+            results = function(*self.arguments, **self.options)
+            if in_layers and self.op in ("fmod", "remainder") and results.dtype in FLOATS:
+                a, b = (np.abs(np.asarray(x).astype(FLOAT64)) for x in self.arguments)
+                results = np.where(a >= b * _EXACT_QUOTIENT, results.dtype.type(np.nan), results)
+        return as_tuple(results)
+
+    def convert(self, network: Network, tensors: Mapping[int, object], impl: str) -> tuple[Any, ...]:
+        function = OPS[self.op].function if isinstance(self.op, str) else _fused(self.op).add_to
+        has_kernel = not isinstance(self.op, str) or OPS[self.op].kernel_dtypes
+        options = {**self.options, "impl": impl} if has_kernel else self.options
+        return as_tuple(function(network, *self.with_inputs(tensors), **options))
+
+    def launcher(self, arrays: Mapping[int, object], out: Sequence[object]) -> Callable[[], object]:
+        """The direct call on device arrays, with nothing left to do but to make it."""
+        function = getattr(kernels, self.op) if isinstance(self.op, str) else _fused(self.op)
+        results = tuple(out) if len(out) > 1 else out[0]
+        return functools.partial(function, *self.with_inputs(arrays), **self.options, out=results)
+
+    def output_label(self, position: int) -> str:
+        return f"{self.label}, output {position}" if position else self.label
+
+    def compare(self, position: int, actual: Array, expected: Array) -> Row:
+        quantized = self.op in ("quantize", "dynamic_quantize") and position == 0
+        operands = [] if self.op == "pad" else list(self.inputs.values())
+        return compare(actual, expected, operands, quantized, self.tolerance)

@@ -1,0 +1,72 @@
+"""Cases of the sorts and scatters, and of the ops whose result has a length that depends on the data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._dtypes import BOOL, FLOATS, INT64, Array, DType
+from ..inputs import extremes, random_values
+from .case import Case
+
+
+def _with_ties(dtype: DType, shape: tuple[int, ...]) -> Array:
+    """Extreme and random values, each several times."""
+    values = np.concatenate([extremes(dtype), random_values(dtype, 60)])
+    return np.random.default_rng(0).permutation(np.resize(values, np.prod(shape))).reshape(shape)
+
+
+def _sort(op: str, dtype: DType) -> Iterator[Case]:
+    yield Case("ties", op, (_with_ties(dtype, (3, 301)),))
+    yield Case("beyond TopK's 3840", op, (_with_ties(dtype, (4001,)),), {"descending": True})
+
+
+def _top_k(op: str, dtype: DType) -> Iterator[Case]:
+    yield Case("ties", op, (_with_ties(dtype, (3, 1001)), 37))
+    yield Case("smallest", op, (_with_ties(dtype, (5, 67)), 67), {"largest": False}, dynamic=True)
+
+
+def _nonzero(op: str, dtype: DType) -> Iterator[Case]:
+    yield Case("extremes", op, (_with_ties(dtype, (7, 143)),))
+    yield Case("none", op, (np.zeros(40, dtype),), dynamic=True)
+
+
+def _compress(op: str, dtype: DType) -> Iterator[Case]:
+    yield Case("rows", op, (random_values(BOOL, 301), _with_ties(dtype, (301, 3)), 0))
+
+
+def _unique(op: str, dtype: DType) -> Iterator[Case]:
+    yield Case("extremes", op, (_with_ties(dtype, (1001,)), True, True, True))
+
+
+def _scatter(op: str, dtype: DType) -> Iterator[Case]:
+    """A float sum may come in any order, so its terms are small whole numbers."""
+    rng = np.random.default_rng(0)
+    x, updates = _with_ties(dtype, (97, 3)), _with_ties(dtype, (500, 3))[::-1].copy()
+    places = rng.integers(-97, 97, (500, 3) if op == "scatter" else (500, 1))
+    small = [rng.integers(0, 3, y.shape).astype(dtype) for y in (x, updates)]
+    for reduction in ("add", "max", "min", "mul"):
+        data, terms = small if dtype in FLOATS and reduction in ("add", "mul") else (x, updates)
+        yield Case(reduction, op, (data, places, terms), {"reduction": reduction})
+    distinct = rng.permutation(97)[:50].astype(INT64).reshape((50,) if op == "scatter" else (50, 1))
+    yield Case("none", op, (x, distinct, updates[:50]), layers_only=True)
+
+
+def _suppression(op: str, dtype: DType) -> Iterator[Case]:
+    """Whole coordinates, and a threshold that no ratio of such areas comes near."""
+    rng = np.random.default_rng(0)
+    corners = rng.integers(0, 24, (2, 150, 2))
+    boxes = np.concatenate([corners, corners + rng.integers(0, 12, corners.shape)], -1).astype(dtype)
+    yield Case("crowded", op, (boxes, (rng.integers(0, 64, (2, 3, 150)) / 64).astype(dtype), 40, 0.301, 0.2))
+
+
+MAKERS = {
+    "sort": _sort,
+    "argsort": _sort,
+    "top_k": _top_k,
+    "nonzero": _nonzero,
+    "compress": _compress,
+    "unique": _unique,
+    "scatter": _scatter,
+    "scatter_nd": _scatter,
+    "non_max_suppression": _suppression,
+}
