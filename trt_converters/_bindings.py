@@ -76,4 +76,4 @@ def _unwrap(wrapper: Any, layout: type[_Struct], kind: Any) -> _Struct:
 def _memory(address: int, size: int) -> Array:
     if size == 0:
         return np.empty(0, np.uint8)
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))

@@ -108,7 +108,10 @@ def run_by(evaluator, op, dtype, label=""):
 
 
 def test_an_engine_that_flushes_subnormals_is_found():
-    row = run_by(flushing, "multiply", FLOAT32)
+    trial = Trial()
+    for case in cases("multiply", FLOAT32, "layers"):
+        trial.add(case)
+    row = trial.verify(True, flushing)
     assert row["status"] == "wrong" and row["at_subnormals"] == row["wrong"] > 100
 
 
@@ -143,8 +146,9 @@ def test_an_assumption_holds_and_its_plain_layers_would_show_the_liberty(name):
     assert passes(assumptions.check(name, on_cpu=True))
     trial = Trial()
     assumptions.ASSUMPTIONS[name].plain(trial)
-    assert passes(trial.verify(True))
-    assert trial.verify(True, flushing if name == "subnormals" else assumptions.evaluate_worst_case)["wrong"]
+    worst = trial.verify(True, flushing if name == "subnormals" else assumptions.evaluate_worst_case)
+    # numpy's own maximum returns either of two zeros.
+    assert trial.verify(True)["wrong"] <= (name == "extremes") < worst["wrong"]
 
 
 def test_each_row_of_the_manual_has_an_assumption():

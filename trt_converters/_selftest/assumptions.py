@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import reference
 from .._backend import trt
 from .._dtypes import FLOAT32, INT32, INT64, Array
 from .._export.worst_case import evaluate_worst_case
@@ -59,8 +60,8 @@ def _overflow_behind_a_table(trial: Trial) -> None:
 
 
 def _maximum(trial: Trial) -> None:
-    a, b = pairs(np.float32([np.nan, -0.0, 0, 1]))
-    _expect(trial, larger, Case("", "maximum", (a, b)).expected()[0], a, b)
+    a, b = pairs(np.array([np.nan, -0.0, 0, 1], FLOAT32))
+    _expect(trial, larger, reference.maximum(a, b), a, b)
 
 
 def _divide_by_a_column(trial: Trial) -> None:

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._dtypes import FLOATS, Array, DType
+from .._dtypes import FLOATS, Array, DType, limits_of
 
 NAN, INF = np.nan, np.inf
 RANDOM_VALUES = 5003  # several blocks, and a tail
@@ -40,11 +40,11 @@ def extremes(dtype: DTypeLike) -> Array:
     if dtype.kind == "b":
         return np.array([False, True])
     if dtype.kind in "iu":
-        info = np.iinfo(dtype)
+        low, high = limits_of(dtype)
         powers = (0, 1, 2, 3, 4, 5, 6, 7, 8, 15, 16, 23, 24, 25, 30, 31, 32, 39, 40, 47, 53, 62, 63, 64)
         values = {sign * 2**power + step for sign in (1, -1) for power in powers for step in (-1, 0, 1)}
-        values |= {10, -10, 18542495, 0x5555555555555555 % (info.max + 1), info.max - 64, info.max - 128}
-        return np.array(sorted(v for v in values if info.min <= v <= info.max), dtype)
+        values |= {10, -10, 18542495, 0x5555555555555555 % (high + 1), high - 64, high - 128}
+        return np.array(sorted(v for v in values if low <= v <= high), dtype)
     limits = ml_dtypes.finfo(dtype)
     ordinary = (0.1, 0.5, 1, 1.5, 2.5, 3, 7, 255.5, 360, 65504)
     sizes = np.array(
@@ -57,7 +57,8 @@ def subnormals(dtype: DTypeLike, count: int, seed: int = 0) -> Array:
     """Of either sign. Bit patterns just past the largest subnormal are among them."""
     dtype, rng = np.dtype(dtype), np.random.default_rng(seed)
     bits = rng.integers(1, 3 << (ml_dtypes.finfo(dtype).nmant - 1), count).astype(f"u{dtype.itemsize}")
-    return np.where(rng.random(count) < 0.5, bits.view(dtype), -bits.view(dtype))
+    sizes: Array = bits.view(dtype)
+    return np.where(rng.random(count) < 0.5, sizes, -sizes)
 
 
 def random_values(dtype: DTypeLike, shape: int | tuple[int, ...], seed: int = 0) -> Array:
@@ -74,8 +75,8 @@ def random_values(dtype: DTypeLike, shape: int | tuple[int, ...], seed: int = 0)
 
 def uniform(dtype: DTypeLike, shape: int | tuple[int, ...], seed: int | np.random.Generator = 0) -> Array:
     """Integers, each as likely as any other."""
-    info = np.iinfo(dtype)
-    return np.random.default_rng(seed).integers(info.min, info.max, shape, dtype, endpoint=True)
+    kind: DType = np.dtype(dtype)
+    return np.random.default_rng(seed).integers(*limits_of(kind), shape, kind, endpoint=True)
 
 
 def pairs(values: Array) -> tuple[Array, Array]:

@@ -25,7 +25,7 @@ def _linspace(op: str, dtype: DType) -> Iterator[Case]:
     yield Case("whole range", op, (np.array(info.max, dtype), np.array(info.min, dtype), 4099, dtype))
     if dtype in FLOATS:
         yield Case("ordinary", op, (np.array(-1.7, dtype), np.array(9.3, dtype), 70001, dtype))
-        yield Case("subnormal", op, (np.array(0, dtype), np.array(info.tiny, dtype), 100, dtype))
+        yield Case("subnormal", op, (np.array(0, dtype), np.array(ml_dtypes.finfo(dtype).tiny, dtype), 100, dtype))
     for num in (1, 24):
         yield Case(f"{num} of numbers", op, (0, 7, num, dtype))
 
