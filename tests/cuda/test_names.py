@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import subprocess
 import sys
 
@@ -12,12 +13,13 @@ from tests.cuda.test_subprocesses import ROOT, environment, prepared
 
 # Some version lacks these. The exporter asks before it reads the first three; the last is a field of ours.
 EXEMPT = {"causal_kind", "UPPER_LEFT", "LOWER_RIGHT", "strides"}
+ONLY_FOR_RTX = {"ComputeCapability", "num_compute_capabilities", "set_compute_capability"}
 
 
 @pytest.fixture(scope="module")
 def bindings():
     command = [sys.executable, "-m", "tests.cuda.tensorrt_names"]
-    sites = {major: prepared(f"tensorrt-{major}") for major in (10, 11)}
+    sites = {major: prepared(f"tensorrt-{major}") for major in (10.8, 10, 11)}
     return {
         major: set(json.loads(subprocess.check_output(command, env=environment(site))))
         for major, site in sites.items()
@@ -49,10 +51,19 @@ def test_the_package(bindings, major):
     known = all_names().union(*bindings.values())
     files = sorted((ROOT / "trt_converters").rglob("*.py"))
     found = {
-        str(path.relative_to(ROOT)): missing_from(bindings[major], known, path.read_text()) - EXEMPT
+        str(path.relative_to(ROOT)): missing_from(bindings[major], known, path.read_text())
+        - EXEMPT
+        - ONLY_FOR_RTX
         for path in files
     }
     assert not {path: names for path, names in found.items() if names}
+
+
+def test_the_oldest_bindings_have_every_class_and_constant(bindings):
+    """Methods are left out: the package calls the newer ones only on the newer layers, or after asking."""
+    source = "\n".join(path.read_text() for path in (ROOT / "trt_converters").rglob("*.py"))
+    paths = {*re.findall(r"\btrt\.(\w+(?:\.[A-Z]\w*)?)", source)}
+    assert paths - bindings[10.8] - ONLY_FOR_RTX == set()
 
 
 def test_the_check_sees_what_11_removed(bindings):

@@ -25,7 +25,9 @@ def _linspace(op: str, dtype: DType) -> Iterator[Case]:
     yield Case("whole range", op, (np.array(info.max, dtype), np.array(info.min, dtype), 4099, dtype))
     if dtype in FLOATS:
         yield Case("ordinary", op, (np.array(-1.7, dtype), np.array(9.3, dtype), 70001, dtype))
-        yield Case("subnormal", op, (np.array(0, dtype), np.array(ml_dtypes.finfo(dtype).tiny, dtype), 100, dtype))
+        yield Case(
+            "subnormal", op, (np.array(0, dtype), np.array(ml_dtypes.finfo(dtype).tiny, dtype), 100, dtype)
+        )
     for num in (1, 24):
         yield Case(f"{num} of numbers", op, (0, 7, num, dtype))
 
@@ -48,7 +50,8 @@ def shape_cases() -> list[Case]:
         Case("reflect by a tensor", "pad", (x, widths, "reflect"), dynamic=True),
         Case("linspace of a tensor's length", "linspace", (one, 9.0, np.array(1001))),
         Case("linspace of one value", "linspace", (one, 9.0, np.array(1))),
-        Case("arange of integer tensors", "arange", (np.array(-4), np.array(2**40), np.array(2**33 + 1))),
+        # Before TensorRT 10.11, a profile holds the values of a shape input in int32.
+        Case("arange of integer tensors", "arange", tuple(map(np.array, (-(2**31), 2**31 - 1, 2**25 + 1)))),
         Case("arange of float tensors", "arange", (one, np.array(15, np.float32), 0.7, np.float32)),
         Case("rank 0", "dynamic_quantize", (one, "onnx")),
         Case("rank 8", "bitwise_and", (ids, uniform(np.int32, (2, 3), 1)), dynamic=True),
