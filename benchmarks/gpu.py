@@ -6,7 +6,7 @@ and the rest go on. `--dry-run` rehearses it on the CPU.
 
 import sys
 
-from trt_converters._selftest import assumptions, engine_checks, kernel_checks
+from trt_converters._selftest import assumptions, engine_checks, kernel_checks, model_checks
 from trt_converters._selftest.tasks import Part
 
 from .suite import command, minilm, sanitizer, speed, sweep
@@ -20,6 +20,7 @@ def parts(options: Options) -> list[Part]:
     return [
         Part("kernels", kernel_checks.tasks(on_cpu) + speed.huge_tasks(options), share=8, parallel=True),
         Part("assumptions", assumptions.tasks(on_cpu), share=4, parallel=True),
+        Part("models", model_checks.tasks(on_cpu), share=4, parallel=True),
         Part("engines", engine_checks.tasks("layers", on_cpu), share=16, parallel=True),
         *sweep.parts(options, share=16),  # before `speed`, which then times the winners
         Part("speed", speed.tasks(options, ["kernel", "torch", "cupy"]), share=10),

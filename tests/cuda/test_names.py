@@ -1,6 +1,7 @@
 """Each TensorRT name that the package uses exists in the bindings of TensorRT 10 and 11."""
 
 import ast
+import functools
 import json
 import re
 import subprocess
@@ -21,7 +22,7 @@ def bindings():
     command = [sys.executable, "-m", "tests.cuda.tensorrt_names"]
     sites = {major: prepared(f"tensorrt-{major}") for major in (10.8, 10, 11)}
     return {
-        major: set(json.loads(subprocess.check_output(command, env=environment(site))))
+        major: frozenset(json.loads(subprocess.check_output(command, env=environment(site))))
         for major, site in sites.items()
     }
 
@@ -40,15 +41,20 @@ def uses(source):
             yield node.value, False
 
 
-def missing_from(names, known_anywhere, source):
+@functools.cache
+def lost_members(names, known_anywhere):
     members, ever = ({name.rpartition(".")[2] for name in each} for each in (names, known_anywhere))
-    lost = ever - members
+    return ever - members
+
+
+def missing_from(names, known_anywhere, source):
+    lost = lost_members(frozenset(names), frozenset(known_anywhere))
     return {name for name, is_path in uses(source) if (name not in names if is_path else name in lost)}
 
 
 @pytest.mark.parametrize("major", [10, 11])
 def test_the_package(bindings, major):
-    known = all_names().union(*bindings.values())
+    known = frozenset(all_names()).union(*bindings.values())
     files = sorted((ROOT / "trt_converters").rglob("*.py"))
     found = {
         str(path.relative_to(ROOT)): missing_from(bindings[major], known, path.read_text())

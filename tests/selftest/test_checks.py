@@ -13,7 +13,7 @@ from trt_converters._cuda import emulator
 from trt_converters._driver import Gpu
 from trt_converters._dtypes import BFLOAT16, FLOAT8, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT64
 from trt_converters._ops.registry import OPS
-from trt_converters._selftest import assumptions, engine_checks, inputs, kernel_checks
+from trt_converters._selftest import assumptions, engine_checks, inputs, kernel_checks, model_checks
 from trt_converters._selftest.cases import Case, cases, matrix
 from trt_converters._selftest.compare import compare
 from trt_converters._selftest.trial import Trial
@@ -70,6 +70,17 @@ def test_the_checks_of_shapes_and_convolutions_pass():
         x for x in engine_checks.tasks("layers", True) if x.name.startswith(("shapes/", "conv_integer/"))
     ]
     assert len(tasks) >= 11 and all(passes(task.function(*task.arguments)) for task in tasks)
+
+
+@pytest.mark.parametrize("name", model_checks.MODELS)
+def test_a_model_that_the_rules_change_passes(name, monkeypatch):
+    def rewrite(model):
+        rewritten = tc.rewrite(model)
+        assert [x.op_type for x in rewritten.graph.node] != [x.op_type for x in model.graph.node]
+        return rewritten
+
+    monkeypatch.setattr(model_checks, "rewrite", rewrite)
+    assert passes(model_checks.check(name, on_cpu=True))
 
 
 @needs_a_compiler

@@ -33,8 +33,9 @@ def _check(name: str, probe: Callable[[], str], remedy: str = "") -> Check:
 
 
 def _tensorrt() -> str:
-    found = f"{'TensorRT-RTX' if is_rtx() else 'TensorRT'} {trt.__version__}"
-    if not is_rtx() and tuple(map(int, trt.__version__.split(".")[:2])) < _OLDEST_TENSORRT:
+    version = trt.__version__
+    found = f"{'TensorRT-RTX' if is_rtx() else 'TensorRT'} {version}"
+    if not is_rtx() and tuple(map(int, version.split(".")[:2])) < _OLDEST_TENSORRT:
         raise UnavailableError(f"{found} is older than 10.8")
     create_network()
     return f"{found} ({why})" if (why := why_backend()) else found

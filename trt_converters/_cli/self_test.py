@@ -5,7 +5,7 @@ from collections import Counter
 
 from tqdm import tqdm
 
-from .._selftest import assumptions, engine_checks, kernel_checks, probes
+from .._selftest import assumptions, engine_checks, kernel_checks, model_checks, probes
 from .._selftest.supervisor import JOBS, Supervisor
 from .._selftest.tasks import FAILURES, NO_TIME, OK, PROBES, SKIPPED, Part, Row, matching
 from .output import count, print_table
@@ -14,6 +14,7 @@ _SECONDS = 120
 _FAILURES_SHOWN = 20
 _ON_THE_CPU = {
     "assumptions": "built, then evaluated on the CPU with every liberty taken",
+    "models": "built, then evaluated on the CPU",
     "engines": "built, then evaluated on the CPU",
     "kernels": "their source, compiled for the CPU",
 }
@@ -22,6 +23,7 @@ _ON_THE_CPU = {
 def _parts(engines_on_cpu: bool, kernels_on_cpu: bool) -> list[Part]:
     return [
         Part("assumptions", assumptions.tasks(engines_on_cpu), share=6, parallel=True),
+        Part("models", model_checks.tasks(engines_on_cpu), share=6, parallel=True),
         Part("engines", engine_checks.tasks("layers", engines_on_cpu), share=6, parallel=True),
         Part("kernels", kernel_checks.tasks(kernels_on_cpu), share=3, parallel=True),
         Part("plugins", engine_checks.tasks("kernel", on_cpu=False), share=3, parallel=True),
@@ -43,17 +45,21 @@ def run(only: str, seconds: float | None) -> Row:
         parts = matching(_parts(bool(no_engines), bool(no_kernels)), only)
         supervisor.run(parts)
     rows = supervisor.rows
-    why_not = {"assumptions": no_engines, "engines": no_engines, "kernels": no_kernels, "plugins": no_engines}
     failures = [row for row in rows if row["status"] in FAILURES]
     return {
         "passed": not failures and any(row["status"] == OK and row["part"] != PROBES for row in rows),
         "seconds": round(time.monotonic() - started),
         "machine": {row["name"]: _without(row, "part", "name") for row in supervisor.found.values()},
-        "parts": {x.name: _summarize(x.name, rows, why_not[x.name]) for x in parts if x.tasks},
+        "parts": {
+            x.name: _summarize(x.name, rows, no_kernels if x.name == "kernels" else no_engines)
+            for x in parts
+            if x.tasks
+        },
         "assumptions": [
             {key: row.get(key) for key in ("name", "status", "tensorrt_may", "tensorrt_does", "evidence")}
+            for name in assumptions.ASSUMPTIONS
             for row in rows
-            if row["part"] == "assumptions"
+            if (row["part"], row["name"]) == ("assumptions", name)
         ],
         "failures": [_without(row, "failures") for row in failures],
     }
@@ -73,10 +79,10 @@ def _summarize(part: str, all_rows: list[Row], why_not_on_gpu: str | None) -> Ro
         "why_not_on_gpu": why_not_on_gpu,
         "checks": Counter(row["status"] for row in rows),
         "values": sum(row.get("values", 0) for row in rows),
-        "hold": " ".join(
+        "hold": ", ".join(
             sorted(op for op, seen in by_op.items() if OK in seen and not {*seen} & {*FAILURES})
         ),
-        "not_reached": " ".join(sorted(op for op, seen in by_op.items() if {*seen} == {NO_TIME})),
+        "not_reached": ", ".join(sorted(op for op, seen in by_op.items() if {*seen} == {NO_TIME})),
         "skipped": sorted({row["reason"] for row in rows if row["status"] == SKIPPED}),
     }
 

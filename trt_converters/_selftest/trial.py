@@ -22,11 +22,11 @@ Evaluator: TypeAlias = Callable[[Network, Mapping[str, Array]], dict[str, Array]
 
 
 class Trial:
-    def __init__(self, impl: str = "layers") -> None:
-        self.impl, self.network = impl, create_network()
+    def __init__(self, impl: str = "layers", network: Network | None = None) -> None:
+        self.impl, self.network = impl, create_network() if network is None else network
         self.feeds: dict[str, Array] = {}
         self._shapes: dict[str, tuple[tuple[int, ...], ...]] = {}
-        self._checks: dict[str, tuple[str, Array, Comparer]] = {}
+        self.checks: dict[str, tuple[str, Array, Comparer]] = {}  # by output: a label, and the right value
 
     def input(self, array: Array, dynamic: bool = False) -> ITensor | Value:
         name = f"x{len(self.feeds)}"
@@ -37,9 +37,9 @@ class Trial:
         return add_input(self.network, name, array.dtype, (-1, *array.shape[1:]))
 
     def expect(self, label: str, result: ITensor | Value, expected: Array, check: Comparer = compare) -> None:
-        name = f"y{len(self._checks)}"
+        name = f"y{len(self.checks)}"
         mark_output(self.network, result, name)
-        self._checks[name] = label, expected, check
+        self.checks[name] = label, expected, check
 
     def add(self, case: Case) -> "Trial":
         tensors = {index: self.input(x, case.dynamic and index == 0) for index, x in case.inputs.items()}
@@ -66,4 +66,4 @@ class Trial:
         else:
             with Runner(engine) as runner:
                 outputs = runner.run(self.feeds)
-        return verdict({label: check(outputs[name], y) for name, (label, y, check) in self._checks.items()})
+        return verdict({label: check(outputs[name], y) for name, (label, y, check) in self.checks.items()})

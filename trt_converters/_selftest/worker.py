@@ -8,9 +8,12 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from multiprocessing.connection import Connection
+
+from tqdm import tqdm
 
 from .._errors import UnavailableError
 from .tasks import CRASHED, ERROR, HUNG, OK, SKIPPED, Row, Task
@@ -92,6 +95,7 @@ def _serve(connection: Connection, log_path: str) -> None:
     for stream in (1, 2):
         os.dup2(log, stream)
     faulthandler.enable()
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     while True:
         try:
             task, seconds = connection.recv()
