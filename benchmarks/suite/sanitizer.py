@@ -47,11 +47,11 @@ def check(tool: str, family: str) -> Row:
     return {}
 
 
-def run_kernels(family: str, on_cpu: bool = False) -> None:
+def run_kernels(family: str) -> None:
     """Each variant of each workload's kernel."""
     for name, size in at_sizes(_SIZES):
         if WORKLOADS[name].family == family:
-            arrays = Arrays(name, size, on_cpu, rotate=False)
+            arrays = Arrays(name, size, on_cpu=False, rotate=False)
             choice = sweep.choice_for(arrays)
             for variant in dict.fromkeys(candidate.variant for candidate in choice.candidates):
                 with tuning.tuned(**choice.tuning._replace(variant=variant)._asdict()):

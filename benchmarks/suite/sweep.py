@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
-from trt_converters._cuda.tuning import Tuning
-
 from trt_converters._cuda import device, tuning
+from trt_converters._cuda.tuning import Tuning
 from trt_converters._selftest.tasks import OK, Part, Row, Task
 
 from . import speed

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import trt_converters as tc
-from benchmarks.suite import minilm, speed, sweep, timing
+from benchmarks.suite import minilm, sanitizer, speed, sweep, timing
 from benchmarks.suite.arrays import Arrays
 from benchmarks.suite.options import KB, Options
 from tests.benchmarks.stand_in import ImitatedEngine, base, imitate_engines
@@ -101,6 +101,12 @@ def test_the_timer_rotates_and_leaves_the_ballast_outside_the_events():
     assert last == ["cuMemcpyDtoDAsync", "cuEventRecord", 0, 1, 2, 0, 1, 2, "cuEventRecord"]
     for nbytes in (100, KB, 64 * KB):
         assert (timing.sets_needed(nbytes) - 1) * nbytes >= 3 * probes.l2_bytes()
+
+
+def test_the_sanitizer_has_kernels_to_watch():
+    base.DRIVER.calls.clear()
+    sanitizer.run_kernels("scatter")
+    assert "cuLaunchKernel" in base.DRIVER.calls
 
 
 def test_host_time():

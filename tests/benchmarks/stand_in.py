@@ -29,22 +29,13 @@ class Additions:
         self.allocation(target, size)
         self.submit(0, lambda: ctypes.memset(target, value & 0xFF, size))
 
-    def cuMemcpyDtoDAsync(self, target, source, size, stream):
-        self.allocation(target, size), self.allocation(source, size)
-        base.require(abs(target - source) >= size, base.INVALID_VALUE)
-        self.submit(stream, lambda: ctypes.memmove(target, source, size))
-
-    def cuEventCreate(self, out, flags):
-        base.require(base.low(flags) == 0, base.INVALID_VALUE)
-        base.put(out, self.new(context=self.context(), time=None, stream=None))
-
     def cuEventRecord(self, handle, stream):
         event = self.owned(handle)
-        event.time, event.stream = None, self.stream(stream)
-        self.submit(stream, lambda: setattr(event, "time", time.perf_counter()))
+        event.stream = self.stream(stream)
+        self.submit(stream, lambda: vars(event).update(happened=True, time=time.perf_counter()))
 
     def cuEventQuery(self, event):
-        base.require(self.owned(event).time is not None, NOT_READY)
+        base.require(self.owned(event).happened, NOT_READY)
 
     def cuEventSynchronize(self, event):
         self.drain(self.owned(event).stream)
@@ -52,10 +43,6 @@ class Additions:
     def cuEventElapsedTime(self, out, start, end):
         Additions.cuEventQuery(self, start), Additions.cuEventQuery(self, end)
         base.put(out, 1000 * (self.owned(end).time - self.owned(start).time), ctypes.c_float)
-
-    def cuEventDestroy(self, event):
-        self.owned(event)
-        del self.objects[event]
 
 
 def _load_base():
@@ -112,7 +99,8 @@ class ImitatedEngine:
         return self._trt.TensorFormat.LINEAR
 
     def get_tensor_profile_shape(self, name, profile):
-        return self._profile[name]
+        given = self._profile[name]
+        return given if np.ndim(given) == 2 else [given] * 3
 
     def set_input_shape(self, name, shape):
         self._shapes[name] = tuple(shape)

@@ -97,7 +97,7 @@ class Library:
         raise ConversionError("Results can be allocated only for pycuda, CuPy and PyTorch arrays. Pass out=.")
 
 
-class _KnownLibrary(Library):
+class KnownLibrary(Library):
     def is_writable(self, array: Any) -> bool:
         return True
 
@@ -105,7 +105,7 @@ class _KnownLibrary(Library):
         return 0
 
 
-class Numpy(_KnownLibrary):
+class Numpy(KnownLibrary):
     def view(self, array: Any) -> View:
         cpu = _cpu.get()
         if cpu is None:
@@ -121,7 +121,7 @@ class Numpy(_KnownLibrary):
         return np.empty(spec.dims, spec.dtype)
 
 
-class Pycuda(_KnownLibrary):
+class Pycuda(KnownLibrary):
     EXPRESSIONS = ("(view := {library}.view({x}))[1]", "view[0]")
 
     def view(self, array: Any) -> View:
@@ -144,7 +144,7 @@ class Pycuda(_KnownLibrary):
             return gpuarray.empty(spec.dims, spec.dtype, allocator=functools.partial(allocation_class(), gpu))
 
 
-class Cupy(_KnownLibrary):
+class Cupy(KnownLibrary):
     EXPRESSIONS = (
         "{x}.shape",
         "{x}.dtype",
@@ -182,7 +182,7 @@ class Cupy(_KnownLibrary):
 _name_of = functools.cache(lambda dtype: dtype.name)  # numpy takes microseconds over a name
 
 
-class Torch(_KnownLibrary):
+class Torch(KnownLibrary):
     EXPRESSIONS = ("{x}.shape", "{x}.dtype", "{x}.is_contiguous()", "{x}.get_device()", "{x}.data_ptr()")
 
     def view(self, array: Any) -> View:
@@ -214,7 +214,7 @@ class Torch(_KnownLibrary):
 
 
 ANY_INTERFACE, NUMPY, PYCUDA = Library(), Numpy(), Pycuda()
-_BY_BASE = {
+BY_BASE = {
     "numpy.ndarray": NUMPY,
     "pycuda.GPUArray": PYCUDA,
     "cupy.ndarray": Cupy(),
@@ -230,7 +230,7 @@ def library_of(operand: object) -> Library | None:
     """None for a number."""
     kind = type(operand)
     names = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
-    library: Library | None = next((_BY_BASE[name] for name in names if name in _BY_BASE), None)
+    library: Library | None = next((BY_BASE[name] for name in names if name in BY_BASE), None)
     if library is None and not isinstance(operand, int | float | np.generic):
         if not hasattr(operand, "__cuda_array_interface__"):
             what = "None" if operand is None else f"a {kind.__name__}"

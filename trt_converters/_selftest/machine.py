@@ -41,12 +41,12 @@ class Buffer:
         return {"shape": (self.nbytes,), "strides": None, "typestr": "|u1", "data": data, "version": 3}
 
 
-class _Buffers(arrays.Library):
+class _Buffers(arrays.KnownLibrary):
     def view(self, array: Buffer) -> arrays.View:
         return array.address, (array.shape, array.dtype, array.place)
 
 
-arrays.LIBRARIES[Buffer] = _Buffers()
+arrays.BY_BASE["trt_converters.Buffer"] = _Buffers()
 
 
 class Host:

@@ -33,7 +33,7 @@ def cases(op: str, dtype: DType, impl: str) -> list[Case]:
     made = list((_MAKERS.get(op) or _by_operands(op))(op, dtype))
     if impl == "layers" and op == "cast":
         return [case for case in made if case.arguments[1] != FLOAT64]
-    return [case for case in made if impl == "layers" or not case.layers_only]
+    return made
 
 
 def _by_operands(op: str) -> Maker:

@@ -17,9 +17,7 @@ from ..tasks import Row
 _EXACT_QUOTIENT = 2.0**40  # in layers, float remainders are NaN from here on
 
 
-@functools.cache
-def _fused(function: Callable[..., Any]) -> Any:
-    return kernels.fuse(function)
+_fused = functools.cache(kernels.fuse)
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -36,7 +34,6 @@ class Case:
     options: dict[str, Any] = field(default_factory=dict)
     constants: tuple[int, ...] = ()
     dynamic: bool = False  # whether an engine learns the first input's first length only at run time
-    layers_only: bool = False
     tolerance: float = 0  # as a share of the result's largest magnitude
 
     @property

@@ -48,7 +48,7 @@ def _scatter(op: str, dtype: DType) -> Iterator[Case]:
         data, terms = small if dtype in FLOATS and reduction in ("add", "mul") else (x, updates)
         yield Case(reduction, op, (data, places, terms), {"reduction": reduction})
     distinct = rng.permutation(97)[:50].astype(INT64).reshape((50,) if op == "scatter" else (50, 1))
-    yield Case("none", op, (x, distinct, updates[:50]), layers_only=True)
+    yield Case("none", op, (x, distinct, updates[:50]))
 
 
 def _suppression(op: str, dtype: DType) -> Iterator[Case]:
