@@ -87,6 +87,21 @@ def test_float16_inside_a_model_widens_the_tolerance_of_float32_outputs():
     ]
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = MatMulInteger(x, w) y = Cast<to=1>(p)",
+        "q = QLinearMatMul(x, one, zero, w, one, three, step, zero) y = Cast<to=1>(q)",
+    ],
+)
+def test_onnxruntimes_saturated_sums_are_not_blamed_on_the_rewrite(body):
+    constants = {"one": np.float32(1), "step": np.float32(2048), "zero": np.uint8(0), "three": np.int8(3)}
+    model = make("(uint8[8,8] x) => (float[8,8] y)", body, w=np.full((8, 8), 127, np.int8), **constants)
+    result = compared(model, tc.rewrite(model), x=np.full((8, 8), 255, np.uint8))
+    assert result.agrees
+    assert result.expected["y"][0, 0] == (124 if "QLinear" in body else 8 * 255 * 127)
+
+
 def test_guessed_lengths_suit_a_decoder():
     inputs = "float[b,sequence_length] x, float[b,total_sequence_length] m, float[b,past_sequence_length] p"
     model = make(f"({inputs}) => (float[?,?] y)", "y = Neg(x)")

@@ -1,6 +1,7 @@
 """Reading a model. Its external data is checked, but stays on the disk."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,11 +45,17 @@ def read_model(path: str | os.PathLike[str], in_place: bool = False) -> ModelFil
     """With `in_place`, large tensors inside the file stay on the disk too, as external data."""
     path = Path(path)
     try:
-        # onnx and onnxruntime refuse external data in a file that has several hard links.
-        model = _decode(path, in_place and path.is_file() and path.stat().st_nlink == 1)
+        model = _decode(path, in_place and _can_hold_external_data(path))
         return _locate_data(model, path)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
+
+
+def _can_hold_external_data(path: Path) -> bool:
+    """onnx refuses a file that has several hard links, and gives a meaning to some marks in its name."""
+    target = path.resolve()
+    is_plain = str(target).isprintable() and not re.search(r"\.\.|\\|^#", target.name)
+    return is_plain and path.is_file() and path.stat().st_nlink == 1
 
 
 def _decode(path: Path, in_place: bool) -> ModelProto:

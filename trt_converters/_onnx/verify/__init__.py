@@ -18,6 +18,7 @@ from .locating import first_difference
 from .overflow import with_overflow
 from .randomness import random_nodes, without_randomness
 from .running import CpuModel, has_kernels
+from .shortcuts import with_unsigned_weights, without_accuracy_level
 
 __all__ = [
     "Comparison",
@@ -73,9 +74,9 @@ def verify(
     if random_nodes(original):
         notes.append("Random ops were given the same numbers in both models.")
         original, rewritten = (without_randomness(model, original) for model in (original, rewritten))
-    if (in_full := _in_full_precision(original)) is not None:
+    if (in_full := without_accuracy_level(original)) is not None:
         notes.append("The original's accuracy_level, which lets onnxruntime round activations, was ignored.")
-        original, rewritten = in_full, _in_full_precision(rewritten) or rewritten
+        original, rewritten = in_full, without_accuracy_level(rewritten) or rewritten
     try:
         inputs, expected = _first_that_runs(CpuModel(original, base_dir, False, kernels), trials)
     except EvaluationError as error:
@@ -94,7 +95,11 @@ def verify(
         comparisons = [compare(name, actual[name], y, tolerance, rounding) for name, y in expected.items()]
         return Verification(inputs, expected, comparisons, notes)
 
-    result = judge(run_rewritten(rewritten))
+    actual = run_rewritten(rewritten)
+    if not judge(actual).agrees and (unsigned := with_unsigned_weights(original)):
+        notes.append("The original's int8 weights were made unsigned, since onnxruntime saturates on them.")
+        original, expected = unsigned, run_original(unsigned)
+    result = judge(actual)
     if not result.agrees:
         result.cause = first_difference(
             original, rewritten, origins, run_original, run_rewritten, tolerance == 0
@@ -123,18 +128,3 @@ def _advise(model: ModelProto, given: Feeds, with_shapes: set[str], dims: Mappin
     guessed = ", ".join(dict.fromkeys(label for label in labels if label and label not in dims))
     lengths = f" The lengths of {guessed} were guessed; --dim NAME=LENGTH sets one." if guessed else ""
     return f"\nIf random inputs do not suit it, give --inputs.{lengths}"
-
-
-def _in_full_precision(model: ModelProto) -> ModelProto | None:
-    """A copy, if any MatMulNBits lets onnxruntime compute in a narrower type than its input's."""
-
-    def levels(model: ModelProto) -> list[AttributeProto]:
-        nodes = (node for node in all_nodes(model.graph.node) if node.op_type == "MatMulNBits")
-        return [x for node in nodes for x in node.attribute if x.name == "accuracy_level" and x.i > 1]
-
-    if not levels(model):
-        return None
-    model = copy.deepcopy(model)
-    for level in levels(model):
-        level.i = 0
-    return model

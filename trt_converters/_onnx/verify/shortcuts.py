@@ -1,0 +1,67 @@
+"""Copies of a model on which onnxruntime takes none of its shortcuts, and so gives what the ops define."""
+
+import copy
+
+import numpy as np
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
+
+from ..structure import all_nodes
+from .editing import Nodes, graphs_of, inferred_types, replace_nodes
+
+# For each product of bytes, the indices of its weights and of their zero points.
+_WEIGHTS = {
+    **dict.fromkeys(("MatMulInteger", "ConvInteger", "DynamicQuantizeMatMul"), ((1, 3),)),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), ((3, 5),)),
+    "MatMulIntegerToFloat": ((1, 5),),
+    "QAttention": ((1, 7),),
+    "DynamicQuantizeLSTM": ((1, 9), (2, 11)),
+}
+
+
+def without_accuracy_level(model: ModelProto) -> ModelProto | None:
+    """None unless a MatMulNBits lets onnxruntime compute in a narrower type than its input's."""
+
+    def levels(model: ModelProto) -> list[AttributeProto]:
+        nodes = (node for node in all_nodes(model.graph.node) if node.op_type == "MatMulNBits")
+        return [x for node in nodes for x in node.attribute if x.name == "accuracy_level" and x.i > 1]
+
+    if not levels(model):
+        return None
+    model = copy.deepcopy(model)
+    for level in levels(model):
+        level.i = 0
+    return model
+
+
+def with_unsigned_weights(model: ModelProto) -> ModelProto | None:
+    """None unless it multiplies uint8 by int8, which saturates in 16 bits on an x86 without VNNI."""
+    types = {name: kind.tensor_type.elem_type for name, kind in inferred_types(model).items()}
+    types |= {x.name: x.data_type for graph in graphs_of(model) for x in graph.initializer}
+
+    def saturates(node: NodeProto) -> bool:
+        if node.op_type not in _WEIGHTS:
+            return False
+        weights = [at for at, _ in _WEIGHTS[node.op_type]]
+        is_signed = [types.get(name) == TensorProto.INT8 for name in node.input]
+        # Input 2 is usually the zero point of input 0, whose own type may be unknown.
+        return is_signed[weights[0]] and not any(
+            is_signed[at] for at in {0, 2} - set(weights) if at < len(is_signed)
+        )
+
+    def replace(node: NodeProto) -> list[NodeProto]:
+        if not saturates(node):
+            return [node]
+        new = Nodes(f"{''.join(node.output)}/unsigned")
+        for pair in _WEIGHTS[node.op_type]:
+            node.input.extend([""] * (pair[1] + 1 - len(node.input)))
+            for at in pair:
+                wide = new.add("Cast", node.input[at] or np.int8(0), to=TensorProto.INT32)
+                node.input[at] = new.add("Cast", new.add("Add", wide, np.int32(128)), to=TensorProto.UINT8)
+        return [*new.nodes, node]
+
+    if not any(map(saturates, all_nodes(model.graph.node))):
+        return None
+    model = copy.deepcopy(model)
+    for graph in graphs_of(model):
+        replace_nodes(graph, replace)
+    return model
