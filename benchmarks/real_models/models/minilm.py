@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from ..catalog import Case, download, made, random_tokens, real_model
 
@@ -39,6 +40,30 @@ def _optimise(path: str, float16: bool = False) -> None:
 def minilm() -> Case:
     """MiniLM as published"""
     return encoder_case(plain_minilm())
+
+
+@real_model
+def minilm_float16() -> Case:
+    """MiniLM in float16, with its layer norms spelled out"""
+
+    def halve(path: str) -> None:
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+
+        onnx.save(convert_float_to_float16(onnx.load(plain_minilm()), keep_io_types=True), path)
+
+    return encoder_case(made("minilm-float16", halve), 2e-2)
+
+
+@real_model
+def minilm_saved() -> Case:
+    """MiniLM as an onnxruntime session optimises and saves it"""
+
+    def save(path: str) -> None:
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath = path
+        onnxruntime.InferenceSession(plain_minilm(), options, providers=["CPUExecutionProvider"])
+
+    return encoder_case(made("minilm-saved", save))
 
 
 @real_model
