@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 import trt_converters as tc
 from tests.onnx_models.contrib.fused import assert_converts, fused_node, normal, run_on_one_thread, weights
@@ -12,7 +12,7 @@ from trt_converters._onnx.check import check
 from trt_converters._onnx.parse import parse
 
 f16, f32, i32 = np.float16, np.float32, np.int32
-OPTIONAL = {"position_ids": 9, "bias": 10, "sinks": 11, "q_norm": 14, "k_norm": 15, "query_seqlens": 16}
+OPTIONAL = "position_ids", "bias", "sinks", "k_scale", "v_scale", "q_norm", "k_norm", "query_seqlens"
 
 
 def tables(width, dtype=f32):
@@ -40,10 +40,10 @@ def group_query(
     x = [np.concatenate(x, 2), None, None] if packed else x
     x += [None if past is None else normal(batch, 2, past, 32, scale=scale) for scale in (1, 2)]
     inputs = [part if part is None else part.astype(dtype) for part in x] + [lengths - 1, i32(total)]
-    if rotary:
-        inputs += tables(rotary, dtype)
-    for name in sorted(OPTIONAL.keys() & options.keys(), key=OPTIONAL.get):
-        inputs += [None] * (OPTIONAL[name] - len(inputs)) + [options.pop(name)]
+    inputs += tables(rotary, dtype) if rotary else (None, None)
+    inputs += [options.pop(name, None) for name in OPTIONAL]
+    while inputs[-1] is None:
+        inputs.pop()
     options |= {"num_heads": 4, "kv_num_heads": 2, "do_rotary": int(rotary > 0)}
     return fused_node("GroupQueryAttention", *inputs, outputs=outputs, dynamic=[0, 1, 2], **options)
 
@@ -120,6 +120,25 @@ def test_norms_of_query_and_key():
     assert_converts(*group_query(rotary=32, **norms), *run_on_one_thread(plain, normalised), build=False)
 
 
+@pytest.mark.parametrize(
+    ("bits", "kind", "shape"), [(8, "PER_CHANNEL", (1, 2, 1, 32)), (4, "PER_TENSOR", (1,))]
+)
+def test_quantised_cache(bits, kind, shape):
+    scale = (np.abs(normal(*shape)) + 1) / 2 ** (bits - 1)
+    options = {"k_quant_type": kind, "v_quant_type": kind, "k_scale": Const(scale), "v_scale": 2 * scale}
+    model, feeds = group_query(1, lengths=[5, 3], rotary=32, kv_cache_bit_width=bits, **options)
+    for value in model.graph.input[3:5]:
+        codes = (
+            np.random.default_rng(0).integers(0, 256, (2, 2, 4, 4 * bits)).astype("i1" if bits == 8 else "u1")
+        )
+        declared, feeds[value.name] = value.type.tensor_type, codes
+        declared.elem_type, declared.shape.dim[3].dim_value = (
+            helper.np_dtype_to_tensor_dtype(codes.dtype),
+            4 * bits,
+        )
+    assert_converts(model, feeds, build=bits == 4)
+
+
 def test_spare_rows_of_a_cache_may_hold_anything():
     model, feeds = group_query(new=1, past=12, total=6, lengths=[6, 4])
     feeds["x3"][:, :, 6:] = feeds["x4"][:, :, 6:] = np.nan
@@ -194,6 +213,20 @@ MULTI_HEAD = {
         "outputs": "ykv",
         "unidirectional": 1,
     },
+    "buffer": {
+        "key": (2, 3, 32),
+        "value": (2, 3, 32),
+        "extra": (
+            None,
+            KEPT | 1,
+            normal(2, 2, 3, 5),
+            normal(2, 2, 8, 16),
+            normal(2, 2, 8, 16, scale=2),
+            i32([2]),
+        ),
+        "outputs": "ykv",
+        "unidirectional": 1,
+    },
     "scores": {"extra": (None, KEPT), "outputs": "ykvs", "scale": 0.5},
     "causal scores": {"query": (2, 5, 32), "unidirectional": 1, "outputs": "ykvs"},
 }
@@ -264,7 +297,10 @@ def test_reaches_the_fused_kernel(node):
         (projected(do_rotary=1), "do_rotary"),
         (projected(past_present_share_buffer=1), "past_present_share_buffer"),
         (projected(mask=np.ones((2, 1, 8, 8), i32)), "rank 4"),
-        (multi_head(extra=(None, None, None, *PASTS, i32([1]))), "past_sequence_length"),
+        (
+            multi_head(extra=(None, None, None, *PASTS, i32([1]), np.zeros((2, 1, 2), i32))),
+            "cache_indirection",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -14,7 +14,6 @@ from ...probe import refusal
 from ...registry import onnx_expansion
 from ...tensors import MISSING, Tensor
 from ..common import converter
-from ..contrib.low_bit.qdq import dequantize_low_bits, has_low_bit_weights
 
 
 def _is_refused(node: Node) -> str | None:
@@ -66,11 +65,6 @@ def quantize(network: Network, node: Node, x: Any, scale: Any, zero_point: Any) 
         x = tc.cast(network, x, FLOAT32)
     zero_point, options = _layout(node, zero_point)
     return tc.quantize(network, x, scale, zero_point, dtype, **options)
-
-
-@onnx_expansion("DequantizeLinear", when=lambda node: has_low_bit_weights(node) and _is_refused(node))
-def low_bit_weights(graph: Graph, node: Node, *_: Tensor) -> Tensor:
-    return dequantize_low_bits(graph, node)
 
 
 def _has_symmetric_unsigned_weights(node: Node) -> str | None:

@@ -17,6 +17,7 @@ from .cache import Cache, oldest_in_window
 from .heads import (
     attend,
     attend_by_scores,
+    fit_columns,
     head_count,
     head_size,
     hide,
@@ -26,6 +27,7 @@ from .heads import (
     scores,
     split_heads,
 )
+from .quantized_cache import cache_format
 from .rotary import rotate
 
 _AFTER_SOFTMAX = 2  # a qk_output
@@ -68,15 +70,20 @@ def group_query_attention(graph: Graph, node: Node, *inputs: Tensor) -> list[Ten
 
     total = graph.cast(graph.Reshape(given.total_sequence_length, [1]), INT64)
     cache, attended, kept = _plan_cache(graph, node, given, total, length, first_key, graph.length(key, 2))
-    pairs = (given.past_key, key), (given.past_value, value)
-    presents = [cache.read(graph, past, new, kept) for past, new in pairs]
-    key, value = (
-        presents if attended is kept else [cache.read(graph, past, new, attended) for past, new in pairs]
-    )
+    presents, operands = [], []
+    for letter, new, past, scale in (
+        ("k", key, given.past_key, given.k_scale),
+        ("v", value, given.past_value, given.v_scale),
+    ):
+        form = cache_format(graph, node, letter, new, past, scale)
+        new = form.encode(graph, new)
+        presents.append(cache.read(graph, past, new, kept))
+        operands.append(form.decode(graph, cache.read(graph, past, new, attended)))
+    key, value = operands
 
     query_positions = graph.Add(first_query, indices(graph, graph.length(query, 2)))
     visible = _visible(graph, node, query_positions, attended, length)
-    bias = given.attention_bias and _fit_columns(graph, given.attention_bias, graph.length(key, 2))
+    bias = given.attention_bias and fit_columns(graph, given.attention_bias, graph.length(key, 2))
     bias = hide(graph, visible, bias, query.dtype)
     if given.head_sink is not None or options.get("smooth_softmax") == 1:
         key, value, bias = _add_sink(graph, key, value, bias, given.head_sink)
@@ -94,9 +101,6 @@ def group_query_attention(graph: Graph, node: Node, *inputs: Tensor) -> list[Ten
 
 def _refuse_unconverted(node: Node, given: _Inputs) -> None:
     options = node.attributes
-    for name in ("k_quant_type", "v_quant_type"):
-        if options.get(name, "NONE").upper() != "NONE":
-            raise ConversionError(f"a quantised cache ({name}={options[name]}) is not converted")
     window = options.get("local_window_size", -1)
     if window == 0 or (window > 0 and not options.get("causal", 1)):
         raise ConversionError("its local_window_size must be -1, or positive in causal attention")
@@ -178,12 +182,6 @@ def _visible(graph: Graph, node: Node, queries: Tensor, keys: Tensor, length: Te
     age = graph.Sub(graph.Unsqueeze(last, [1, 3]), graph.Unsqueeze(keys, [1, 2]))
     visible, window = graph.GreaterOrEqual(age, 0), node.attributes.get("local_window_size", -1)
     return graph.And(visible, graph.Less(age, min(window, 2**31 - 1))) if window > 0 else visible
-
-
-def _fit_columns(graph: Graph, bias: Tensor, count: Tensor) -> Tensor:
-    """A bias need not cover the spare rows of a cache. Those are hidden, so any column does for them."""
-    last = graph.Sub(graph.cast(graph.length(bias, 3), INT32), 1)
-    return graph.Gather(bias, graph.Min(indices(graph, count), last), axis=3)
 
 
 def _add_sink(

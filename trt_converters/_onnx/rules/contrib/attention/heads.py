@@ -48,6 +48,12 @@ def hide(graph: Graph, visible: Tensor, bias: Tensor | None, dtype: DType) -> Te
     return graph.Where(visible, shown, np.array(_HIDDEN_SCORE[dtype], dtype))
 
 
+def fit_columns(graph: Graph, bias: Tensor, count: Tensor) -> Tensor:
+    """A bias need not cover the spare rows of a cache. Those are hidden, so any column does for them."""
+    last = graph.Sub(graph.cast(graph.length(bias, 3), INT32), 1)
+    return graph.Gather(bias, graph.Min(indices(graph, count), last), axis=3)
+
+
 def scale_query(graph: Graph, node: Node, query: Tensor) -> Tensor:
     """By the node's `scale`, where 0 stands for the default."""
     scale = node.attributes.get("scale") or static_length(query, 3) ** -0.5

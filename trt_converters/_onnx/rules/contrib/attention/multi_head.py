@@ -15,6 +15,7 @@ from .heads import (
     attend,
     attend_by_scores,
     finite,
+    fit_columns,
     head_count,
     hide,
     indices,
@@ -69,7 +70,7 @@ def _attend_to_self(
         query, key, value = (split_heads(graph, part, heads) for part in parts)
     pasts = [past and graph.Gather(past, np.int64(index)) for index in range(2)]
     key, value = _append(graph, pasts[0], key), _append(graph, pasts[1], value)
-    bias = _bias(graph, node, query, key, pasts[0], mask, attention_bias)
+    bias = _bias(graph, node, query, key, past and graph.length(past, 3), mask, attention_bias)
     y = merge_heads(graph, attend(graph, scale_query(graph, node, query), key, value, bias))
     if not is_read(node, 1):
         return [y]
@@ -79,19 +80,28 @@ def _attend_to_self(
 @onnx_expansion("MultiHeadAttention", MICROSOFT)
 def multi_head_attention(graph: Graph, node: Node, *_: Tensor) -> list[Tensor | None]:
     mask, attention_bias, past_key, past_value = map(node.input, range(4, 8))
-    for index, name in enumerate(("past_sequence_length", "cache_indirection"), 8):
-        if node.input(index) is not None:
-            raise ConversionError(f"a cache that is updated in place ({name}) is not converted")
+    if node.input(9) is not None:
+        raise ConversionError("cache_indirection, for beam search, is not converted")
     query, key, value = _heads(graph, node)
-    key, value = _append(graph, past_key, key), _append(graph, past_value, value)
-    bias = _bias(graph, node, query, key, past_key, mask, attention_bias)
+    if past_key is None or (count := node.input(8)) is None:
+        key, value = presents = _append(graph, past_key, key), _append(graph, past_value, value)
+        cached, end = past_key and graph.length(past_key, 2), None
+    else:  # the past is a buffer, of which `count` rows are filled
+        cached = graph.Reshape(count, [1])
+        end = graph.Add(cached, graph.cast(graph.length(key, 2), INT32))
+        presents = _write(graph, past_key, key, cached, end), _write(graph, past_value, value, cached, end)
+        is_filled = graph.Unsqueeze(graph.Less(indices(graph, graph.length(past_key, 2)), end), [1])
+        key, value = (graph.Where(is_filled, x, np.zeros((), x.dtype)) for x in presents)
+    bias = _bias(graph, node, query, key, cached, mask, attention_bias, end)
     query = scale_query(graph, node, query)
     if not is_read(node, 3):
-        return [merge_heads(graph, attend(graph, query, key, value, bias)), key, value]
+        return [merge_heads(graph, attend(graph, query, key, value, bias)), *presents]
     shown = scores(graph, query, key, bias)
     y = merge_heads(graph, attend_by_scores(graph, shown, value))
     shown = graph.Max(shown, ml_dtypes.finfo(y.dtype).min)  # onnxruntime's score for a hidden key
-    return [y, key, value, graph.cast(shown, node.outputs[3].dtype or y.dtype)]
+    if end is not None:
+        raise ConversionError("the output qk beside past_sequence_length is not converted")
+    return [y, *presents, graph.cast(shown, node.outputs[3].dtype or y.dtype)]
 
 
 def _heads(graph: Graph, node: Node) -> list[Tensor]:
@@ -122,30 +132,47 @@ def _append(graph: Graph, past: Tensor | None, new: Tensor) -> Tensor:
     return new if past is None else graph.Concat(past, new, axis=2)
 
 
+def _write(graph: Graph, buffer: Tensor, new: Tensor, start: Tensor, end: Tensor) -> Tensor:
+    rows = indices(graph, graph.length(buffer, 2))
+    is_new = graph.And(graph.GreaterOrEqual(rows, start), graph.Less(rows, end))
+    moved = graph.Gather(new, graph.Where(is_new, graph.Sub(rows, start), np.int32(0)), axis=2)
+    return graph.Where(graph.Unsqueeze(is_new, [1]), moved, buffer)
+
+
 def _bias(
     graph: Graph,
     node: Node,
     query: Tensor,
     key: Tensor,
-    past: Tensor | None,
+    cached: Tensor | None,
     mask: Tensor | None,
-    attention_bias: Tensor | None,
+    bias: Tensor | None,
+    end: Tensor | None = None,
 ) -> Tensor | None:
-    """All that is added to the scores. A masked key is only lowered, by `mask_filter_value`."""
-    bias, keys = attention_bias, indices(graph, graph.length(key, 2))
+    """All that is added to the scores. A masked key is only lowered, by `mask_filter_value`.
+
+    `cached` is the number of keys before the new ones, and `end` that of the keys in use, if some are spare.
+    """
+
+    def fitted(x: Tensor) -> Tensor:
+        return x if end is None else fit_columns(graph, x, graph.length(key, 2))
+
+    bias, keys = bias and fitted(bias), indices(graph, graph.length(key, 2))
     if mask is not None:
         filter_value = node.attributes.get("mask_filter_value", -10000.0)
         lowered = finite(filter_value, query.dtype)
         penalty = graph.Where(_unmasked(graph, mask, query, keys), np.zeros((), query.dtype), lowered)
-        bias = add(graph, penalty, bias)
+        bias = add(graph, fitted(penalty), bias)
     if node.attributes.get("unidirectional"):
         count = graph.length(query, 2)
         rows = graph.Unsqueeze(indices(graph, count), [1])
-        last = rows if past is None else graph.Add(rows, graph.cast(graph.length(past, 2), INT32))
+        last = add(graph, rows, cached)
         # onnxruntime hides no key from the last query, which matters only where there are more keys.
         is_final = graph.Equal(graph.Add(rows, 1), graph.cast(count, INT32))
         visible = graph.LessOrEqual(keys, graph.Where(is_final, np.int32(2**31 - 1), last))
         bias = hide(graph, graph.Unsqueeze(visible, [0, 1]), bias, query.dtype)
+    if end is not None:
+        bias = hide(graph, graph.Unsqueeze(graph.Less(keys, end), [0, 1, 2]), bias, query.dtype)
     return bias
 
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
+from onnx import TensorProto
 
 from ....._dtypes import UINT8, Array
 from ....._errors import ConversionError
-from ....tensors import Tensor, constant_tensor
-
-INT4 = np.dtype(ml_dtypes.int4)
+from ....tensors import Tensor
 
 
 def unpack(packed: Array, bits: int) -> Array:
@@ -47,7 +46,7 @@ class Codes:
         bits, lift = bits_of(tensor), lift_of(tensor)
 
         def read() -> Array:
-            return pack(tensor.constant.view(UINT8) & 2**bits - 1 ^ lift, bits)
+            return pack(tensor.constant.view(UINT8) & (2**bits - 1) ^ lift, bits)
 
         return cls(shape_of_constant(tensor), bits, read)
 
@@ -63,14 +62,12 @@ class Codes:
         widths = [(0, new - old) for old, new in zip(self.shape, shape, strict=True)]
         return self if shape == self.shape else self.changed(shape, lambda codes: np.pad(codes, widths))
 
-    def as_int4(self) -> Tensor:
-        """Each code less 8. One of 8 bits becomes two, its low and its high half, along the last axis."""
+    def as_int4(self) -> TensorProto:
+        """Each of an even number of codes, less 8. One of 8 bits becomes its low and its high half."""
         if self.bits == 2:
             return self.changed(self.shape, lambda codes: codes, bits=4).as_int4()
         shape = self.shape if self.bits == 4 else (*self.shape[:-1], 2 * self.shape[-1])
-        return constant_tensor(
-            unpack(self.read().ravel() ^ 0x88, 4)[: math.prod(shape)].reshape(shape).view(INT4)
-        )
+        return TensorProto(data_type=TensorProto.INT4, dims=shape, raw_data=(self.read() ^ 0x88).tobytes())
 
 
 def bits_of(tensor: Tensor) -> int:

@@ -61,7 +61,7 @@ def matmul_nbits(graph: Graph, node: Node, x: Tensor, weights: Tensor, scales: T
     if (groups := constant_input(node, 4, "g_idx")) is not None:
         x, matrix = _sort_by_group(graph, x, matrix, groups[:depth])
         depth = matrix.codes.shape[1]
-    return add(graph, multiply(graph, x, depth, matrix), bias)
+    return add(graph, multiply(graph, x, depth, matrix, node.options.target), bias)
 
 
 def _sizes(node: Node) -> tuple[int, int, int]:

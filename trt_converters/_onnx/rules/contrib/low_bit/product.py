@@ -10,6 +10,7 @@ import numpy as np
 
 from ....._dtypes import FLOAT32, UINT8, Array
 from ....expansion import Graph
+from ....targets import Target
 from ....tensors import Tensor, constant_tensor
 from ...common import rank_of, static_length
 from .codes import Codes
@@ -30,7 +31,7 @@ class BlockMatrix:
         return self.codes.shape[1] // static_length(self.scales, 1)
 
 
-def multiply(graph: Graph, x: Tensor, depth: int, matrix: BlockMatrix) -> Tensor:
+def multiply(graph: Graph, x: Tensor, depth: int, matrix: BlockMatrix, target: Target) -> Tensor:
     """x matrixᵀ, where the last axis of x has the length `depth`, which may fall short of the last block."""
     rows, last = matrix.codes.shape[0], rank_of(x) - 1
     matrix = _with_even_rows(_with_two_blocks(_with_four_or_eight_bits(matrix)))
@@ -40,7 +41,7 @@ def multiply(graph: Graph, x: Tensor, depth: int, matrix: BlockMatrix) -> Tensor
         x = graph.Pad(x, [0] * (2 * last + 1) + [padding])
     y = _symmetric_product(graph, x, matrix)
     if np.any(matrix.zero_points != _CODE_OF_ZERO[matrix.codes.bits]):
-        y = graph.Sub(y, _zero_point_term(graph, x, matrix))
+        y = graph.Sub(y, _zero_point_term(graph, x, matrix, target))
     return y if rows == matrix.codes.shape[0] else graph.Slice(y, [0], [rows], [last])
 
 
@@ -56,12 +57,13 @@ def _symmetric_product(graph: Graph, x: Tensor, matrix: BlockMatrix) -> Tensor:
     return graph.MatMul(x, graph.Transpose(weights, perm=[1, 0]))
 
 
-def _zero_point_term(graph: Graph, x: Tensor, matrix: BlockMatrix) -> Tensor:
+def _zero_point_term(graph: Graph, x: Tensor, matrix: BlockMatrix, target: Target) -> Tensor:
     """What to subtract. A zero point shifts a whole block, so it needs only the sum of x over that block."""
     rows, blocks = static_length(matrix.scales, 0), static_length(matrix.scales, 1)
     zero_points, size = np.broadcast_to(matrix.zero_points, (rows, blocks)), matrix.block_size
-    if matrix.codes.bits == 4 and size % 2 == 0 and zero_points.dtype == UINT8:
+    if target.is_rtx and matrix.codes.bits == 4 and size % 2 == 0 and zero_points.dtype == UINT8:
         # The zero points are int4 weights with the same scales, each twice, as a block has at least two.
+        # Only the builder of TensorRT-RTX is known to take such small blocks.
         twice = BlockMatrix(
             Codes((rows, 2 * blocks), 4, lambda: zero_points * 0x11), matrix.scales, np.array(8)
         )
