@@ -143,3 +143,10 @@ def test_a_region_that_cannot_be_pooled_gives_nan():
     feeds["x1"][0, 2], feeds["x1"][1, 3], feeds["x2"][2] = np.inf, 1e9, 2
     pooled = run_onnxruntime(tc.rewrite(model), feeds)["y0"]
     assert_same(np.isnan(pooled).all((1, 2, 3)), np.array([True, True, True, False]))
+
+
+@pytest.mark.parametrize("mode", ["linear", "circular"])
+def test_a_cache_that_is_not_of_rank_4(mode):
+    cache, update = awkward(f32, 2, 5, 3), awkward(f32, 2, 2, 3, seed=1)
+    starts = i64([3, 9 if mode == "circular" else 0])
+    assert_rewrites(*one_node("TensorScatter", cache, update, starts, mode=mode, opset=24), build=False)
