@@ -20,6 +20,7 @@ from .passes.rows import flatten_quantized_rows
 from .reader import read_model
 from .registry import Pass
 from .report import Report
+from .rules.workarounds.computed_lengths import measure_lengths_on_device
 from .writer import write_model
 
 PASSES: list[Pass] = [
@@ -30,6 +31,7 @@ PASSES: list[Pass] = [
     flatten_quantized_rows,
     fuse_kernels,
     legalise,
+    measure_lengths_on_device,
     check_edges,
     restore_calls,
     remove_dead_nodes,

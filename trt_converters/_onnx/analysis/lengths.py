@@ -66,6 +66,11 @@ _RANKS |= {"MelWeightMatrix": 2, "NonMaxSuppression": 2, "NonZero": 2, "RoiAlign
 _KEEP_ENTRIES = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 
+def shape_inputs_of(node: Node) -> tuple[int, ...]:
+    """The indices of the inputs whose values set the shape of an output."""
+    return _SHAPE_INPUTS.get(node.op_type, ())
+
+
 def mark_shape_setters(nodes: Iterable[Node]) -> None:
     """Set `sets_shape`, for nodes from the last to the first."""
     for node in nodes:

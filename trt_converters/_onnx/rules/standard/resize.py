@@ -12,6 +12,7 @@ from ...._graph import lengths, resampling, shapes
 from ...._graph.call import Call
 from ...._graph.expr import Expr, floor, larger, where
 from ...._graph.values import Operand, Result, common_dtype, read, write
+from ...analysis.lengths import entries_of
 from ...nodes import Node
 from ...probe import refusal
 from ...registry import onnx_converter
@@ -26,20 +27,25 @@ def _axes(node: Node) -> list[int]:
     return [axis % rank for axis in node.attributes.get("axes", range(rank))]
 
 
-def _needs_gathers(node: Node) -> str | None:
-    x, scales, given = node.inputs[0], node.constant(2), node.attributes
-    if is_integer(x) or x.shape is None:
+def _has_fractional_length(node: Node) -> str | None:
+    x, scales = node.inputs[0], node.constant(2)
+    if is_integer(x) or x.shape is None or scales is None:
         return None
-    if scales is not None and scales.size and given["coordinate_transformation_mode"] != "align_corners":
+    if node.attributes["coordinate_transformation_mode"] != "align_corners":
         for axis, scale in zip(_axes(node), scales.tolist(), strict=False):
             if not np.float32((1 if x.shape[axis] is None else x.shape[axis]) * scale).is_integer():
                 differ = "they may differ" if x.shape[axis] is None else "they differ"
                 return f"TensorRT samples by the ratio of the lengths, not by the scale, and {differ} here"
-    return refusal(node)
+    return None
 
 
-@onnx_converter("Resize", when=_needs_gathers)
-def resize(
+def _is_refused(node: Node) -> str | None:
+    return None if is_integer(node.inputs[0]) or node.inputs[0].shape is None else refusal(node)
+
+
+@onnx_converter("Resize", when=_is_refused)
+@onnx_converter("Resize", when=_has_fractional_length, kind="miscomputed")
+def resize_by_gathers(
     network: Network, node: Node, image: Operand, roi: Operand, scales: Operand, sizes: Operand
 ) -> Result:
     call, axes = Call(network, "resize"), _axes(node)
@@ -105,7 +111,7 @@ def _by_scales(olds: list[Expr], scales: list[Expr]) -> tuple[list[Expr], list[R
 def _by_sizes(node: Node, olds: list[Expr], sizes: list[Expr]) -> tuple[list[Expr], list[Ratio]]:
     policy = node.attributes.get("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
-        news = [_known(node, *each) for each in zip(_axes(node), olds, sizes, strict=True)]
+        news = [_known(node, *each) for each in zip(range(len(olds)), olds, sizes, strict=True)]
         return news, list(zip(news, olds, strict=True))
 
     def better(a: Ratio, b: Ratio) -> Ratio:
@@ -117,9 +123,12 @@ def _by_sizes(node: Node, olds: list[Expr], sizes: list[Expr]) -> tuple[list[Exp
     return [(2 * old * steps + span) // (2 * larger(span, 1)) for old in olds], [(steps, span)] * len(olds)
 
 
-def _known(node: Node, axis: int, old: Expr, size: Expr) -> Expr:
-    """Exporters compute `sizes` from the image's shape, though most of its entries are known."""
-    after = node.outputs[0].shape
-    if after is not None and after[axis] is not None:
-        return size.like(after[axis])
-    return size
+def _known(node: Node, position: int, old: Expr, size: Expr) -> Expr:
+    """Exporters compute `sizes` from the image's shape, so that some entries only repeat its lengths."""
+    entries, dims = entries_of(node.inputs[3]), node.inputs[0].dims
+    if entries is None or dims is None:
+        return size
+    entry = entries[position]
+    return (
+        size.like(entry) if isinstance(entry, int) else old if entry == dims[_axes(node)[position]] else size
+    )

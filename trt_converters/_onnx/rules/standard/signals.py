@@ -46,15 +46,16 @@ def dft(network: Network, node: Node, signal: Operand, length: Operand, _: Opera
     return write(y, y.dtype)
 
 
-def _needs_transform(node: Node) -> str | None:
+def _has_long_frames(node: Node) -> str | None:
     window, length = node.input(2), node.constant(3)
     frame = length.item() if length is not None else window.size if window is not None else None
     if frame is not None and frame > _LONGEST_NATIVE_FRAME:
         return f"TensorRT convolves with a dense matrix of {frame} x {frame} weights"
-    return refusal(node)
+    return None
 
 
-@onnx_converter("STFT", when=_needs_transform)
+@onnx_converter("STFT", when=_has_long_frames, kind="optimisation")
+@onnx_converter("STFT", when=refusal)
 def stft(
     network: Network, node: Node, signal: Operand, step: Operand, window: Operand, length: Operand
 ) -> Result:
