@@ -92,7 +92,10 @@ class _Writer:
         if order == stored:
             return False
         places = between(stored, order)[node.attributes.get("start") : node.attributes.get("end")]
-        node.outputs[0].replace_with(self._gather(node.add_before("Shape", root), places))
+        # In place, since the steps still to be written know its output.
+        node.set_input(0, node.add_before("Shape", root))
+        node.set_input(1, self._integers(places))
+        node.edit(remove=("start", "end"), op_type="Gather")
         return True
 
     def _gather(self, source: Tensor, places: Sequence[int]) -> Tensor:
