@@ -258,7 +258,7 @@ def test_onnxruntimes_ops_of_standard_names():
     text = "g (float[1, 2, 6] x) => (uint16[1, 2, 6] y) {{ t = com.microsoft.{}  y = Cast<to = 4>(t) }}"
     microsoft = ', "com.microsoft": 1'
     assert parse(tc.rewrite(from_text(text.format("Gelu(x)"), domains=microsoft))).num_outputs == 1
-    with pytest.raises(tc.ModelError, match='Attention node "t": .*not mended'):
+    with pytest.raises(tc.ModelError, match=r'Attention node "t": .*not mended'):
         tc.rewrite(from_text(text.format("Attention(x, x, x)"), domains=microsoft))
 
 

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onnx import AttributeProto, ModelProto
+from onnx import ModelProto
 
 from ..._dtypes import Array
 from ..._errors import EvaluationError
 from ..origins import Origins
-from ..structure import all_nodes
 from .comparison import Comparison, compare, half_rounding
 from .editing import inferred_types
 from .inputs import Feeds, attempts, axis_names, guess_shapes, input_shapes, inputs_of, read_feeds, true_dtype
