@@ -70,13 +70,15 @@ def test_a_length_from_an_input_that_the_host_cannot_read(dtype):
 
 def test_lengths_that_tensorrt_takes_stay():
     text = """g (float[t] d, int64[1] k) => (int64[n] y) <int64 zero = {0}, int64 one = {1}> {
-        counts = Cast<to = 7>(d) more = Mul(counts, k) n = ReduceSum<keepdims = 0>(more) y = Range(zero, n, one) }"""
+        counts = Cast<to = 7>(d) more = Mul(counts, k) n = ReduceSum<keepdims = 0>(more)
+        y = Range(zero, n, one) }"""
     assert_untouched(from_text(text))
 
 
 def test_a_number_added_to_a_convolution():
     text = """g (float[b, 2, 9] x) => (float[b, 4, 5] y) {
-        filtered = Conv<strides = [2], auto_pad = "SAME_UPPER", group = 2>(x, w, bias) y = Sub(filtered, c) }"""
+        filtered = Conv<strides = [2], auto_pad = "SAME_UPPER", group = 2>(x, w, bias)
+        y = Sub(filtered, c) }"""
     model, feeds = from_text(text, w=noise(4, 1, 3), bias=noise(4), c=f32(2)), {"x": noise(3, 2, 9)}
     assert "Unsqueeze" in op_types(assert_rewrites(model, feeds, run_onnxruntime(model, feeds), rtol=1e-4))
     assert_untouched(from_text(text, w=noise(4, 1, 3), bias=noise(4), c=noise(4, 1)))

@@ -1,6 +1,5 @@
 """Comparing a rewritten model with its original, on the CPU."""
 
-import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
