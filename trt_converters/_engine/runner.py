@@ -79,12 +79,12 @@ class Runner:
         self._allocators: dict[str, Any] = {}
         self._host: dict[str, Array] = {}  # shape tensors, which TensorRT reads and writes in host memory
         with self._on_device("load the engine") as require:
-            self._runtime, engine = _deserialize(serialized)
-            if engine is None and (problem := unsupported_gpu(self._device.ordinal)):
+            self._runtime, loaded = _deserialize(serialized)
+            if loaded is None and (problem := unsupported_gpu(self._device.ordinal)):
                 raise ExecutionError(f"Cannot load the engine. {problem}")
             self._stream = devices.pycuda().Stream()
-            self._context = require(require(engine).create_execution_context())
-            self._engine = engine
+            self._context = require(require(loaded).create_execution_context())
+            self._engine = loaded
         self._true_dtypes = _edges.read_stamp(self._engine.name)
         self._inputs = self._edges(trt.TensorIOMode.INPUT)
         self._outputs = self._edges(trt.TensorIOMode.OUTPUT)

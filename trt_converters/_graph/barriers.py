@@ -36,11 +36,8 @@ def add_barriers(call: Call) -> None:
     layers, steps = _steps(call.network)
     copies: dict[ITensor, ITensor] = {}
     # Every shape is read before the first change, after which TensorRT would infer them all again.
-    cuts = [
-        (layers[reader], Expr.of(call, tensor), tensor)
-        for reader, tensor in edges_to_cut(steps)
-        if not tensor.is_shape_tensor
-    ]
+    edges: list[tuple[int, ITensor]] = [*edges_to_cut(steps)]
+    cuts = [(layers[reader], Expr.of(call, x), x) for reader, x in edges if not x.is_shape_tensor]
     for layer, x, tensor in cuts:
         if tensor not in copies:
             copies[tensor] = barrier(x).tensor()

@@ -117,7 +117,7 @@ def _unless_flat(flat: Expr, x: Expr, low: Expr, high: Expr, *usual: Expr) -> tu
     """Where the range is too narrow to divide by, q is the sign and the scale is the magnitude."""
     peak = larger(abs(low), abs(high))
     sign = where(x > 0, 1, where(x < 0, -1, x))
-    fallback = (sign, where(peak.equals(0), 1, peak), 0)
+    fallback: tuple[Expr | int, ...] = (sign, where(peak.equals(0), 1, peak), 0)
     return tuple(where(flat, a, b) for a, b in zip(fallback, usual, strict=True))
 
 

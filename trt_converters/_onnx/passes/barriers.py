@@ -85,8 +85,8 @@ def _barrier(x: Tensor, reader: Node) -> Tensor:
         return reader.add_before("ScatterND", row, constant(np.zeros((1, 1), np.int64)), row)
 
     if x.rank is not None and x.rank < MAX_RANK:
-        axis = constant(np.int64([0]))
+        axis = constant(np.array([0], np.int64))
         return reader.add_before("Squeeze", copy(reader.add_before("Unsqueeze", x, axis)), axis)
-    row = copy(reader.add_before("Reshape", x, constant(np.int64([1, -1]))))
+    row = copy(reader.add_before("Reshape", x, constant(np.array([1, -1], np.int64))))
     allowzero = 1 if reader.model.opset >= 14 else None
     return reader.add_before("Reshape", row, reader.add_before("Shape", x), allowzero=allowzero)

@@ -58,7 +58,7 @@ def _keep_defaults(*names: str) -> Step:
 
 
 def _add_before(node: Node, op_type: str, *inputs: Tensor | None, **attributes: object) -> Tensor:
-    result = node.add_before(op_type, *inputs, **attributes)
+    result = node.add_before(op_type, *inputs, domain="", **attributes)
     assert result.producer is not None
     infer(result.producer)
     return result

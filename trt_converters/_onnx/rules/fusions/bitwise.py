@@ -60,7 +60,7 @@ def _shift_count(x: Tensor, direction: str) -> Tensor | None:
 
 def _fills_the_width(count: Tensor | None, other: Tensor | None) -> bool:
     """Whether one count is the dtype's width less the other."""
-    node = count and count.producer
+    node = count.producer if count else None
     if node is None or (node.domain, node.op_type) != ("", "Sub") or node.inputs[1] is not other:
         return False
     return node.inputs[0].is_constant and bool((node.constant(0) == width_of(node.inputs[0].dtype)).all())

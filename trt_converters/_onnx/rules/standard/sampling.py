@@ -8,7 +8,7 @@ from ...expansion import Graph
 from ...nodes import Node
 from ...probe import refusal
 from ...registry import onnx_expansion
-from ...tensors import Tensor, dtype_of
+from ...tensors import Tensor
 
 # Probabilities are summed as integers. A parallel float sum need not rise steadily, and so could choose a
 # class of probability 0.
@@ -38,7 +38,7 @@ def multinomial(graph: Graph, node: Node, logits: Tensor) -> Tensor:
             further = graph.Add(classes, 2**bit)
             bound = graph.GatherElements(bounds, graph.Min(graph.Sub(further, 1), last), axis=1)
             classes = graph.Where(graph.LessOrEqual(bound, targets), further, classes)
-    return graph.cast(graph.Min(classes, last), dtype_of(given["dtype"]))  # NaN logits give some class too
+    return graph.Cast(graph.Min(classes, last), to=given["dtype"])  # NaN logits give some class too
 
 
 @onnx_expansion("Bernoulli")

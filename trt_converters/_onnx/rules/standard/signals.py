@@ -86,7 +86,8 @@ def mel_weight_matrix(graph: Graph, node: Node, *_: Tensor) -> Array:
         raise ConversionError(
             "its sizes must be positive, and its edges in order between 0 and half the sample rate"
         )
-    mels = np.linspace(*2595 * np.log10(1 + np.array([lowest, highest]) / 700), bands + 2, endpoint=False)
+    first, last = 2595 * np.log10(1 + np.array([lowest, highest]) / 700)
+    mels = np.linspace(first, last, bands + 2, endpoint=False)
     corners = np.floor((length + 1) * 700 * (10 ** (mels / 2595) - 1) / rate)
     left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]
     distance = np.where(

@@ -41,10 +41,11 @@ def convolution_in_two_dimensions(
     graph: Graph, node: Node, x: Tensor, weights: Tensor, bias: Tensor | None
 ) -> Tensor:
     given = node.attributes
-    widened = {name: [1, *given[name]] for name in ("dilations", "kernel_shape", "strides") if name in given}
+    per_axis: set[str] = {"dilations", "kernel_shape", "strides"}
+    widened = {name: [1, *given[name]] for name in given if name in per_axis}
     if "pads" in given:
         widened["pads"] = [0, given["pads"][0], 0, given["pads"][1]]
-    (y,) = graph.again(graph.Unsqueeze(x, [2]), graph.Unsqueeze(weights, [2]), bias, **widened)
+    (y,) = graph.again(graph.Unsqueeze(x, [2]), graph.Unsqueeze(weights, [2]), bias, outputs=1, **widened)
     return graph.Squeeze(y, [2])
 
 
