@@ -75,7 +75,7 @@ def test_every_op_as_an_output_of_one_kernel(target, dtype):
 
 def test_each_step_rounds_as_a_separate_op_does(target):
     def chain(a, b):
-        return (a * b + a) / 3 - b * b
+        return (a * b + a) / 3 - b**2
 
     for dtype in (FLOAT16, FLOAT32):
         check(target, kernels.fuse(chain), chain, random_bits(dtype, 3000), ordinary(dtype, 3000))
@@ -152,7 +152,7 @@ def endless(x):
         (lambda x: x[0], "cannot branch"),
         (lambda x: np.where(x > 0, x, 0), "pass them to numpy"),
         (lambda x: x / 2, "`/` takes floats"),
-        (lambda x: x**2, r"\*\* cannot be fused"),
+        (lambda x: x**3, r"\*\* cannot be fused"),
         (lambda x: kernels.pad(x, 1), "pad cannot be fused"),
         (lambda x: x + 300, "300 does not fit uint8"),
         (lambda x: x + x.astype(INT32), "uint8 and int32"),

@@ -9,7 +9,7 @@ import trt_converters as tc
 from tests.cuda.harness import assert_same_bits, ordinary, random_bits
 from tests.onnx_models.harness import from_text
 from trt_converters._cuda.emulator import Cpu
-from trt_converters._cuda.formula import MAX_INPUTS, MAX_OUTPUTS
+from trt_converters._cuda.formula import MAX_INPUTS, MAX_OUTPUTS, MAX_STEPS
 from trt_converters._dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT32, INT64, UINT32, edge_of, reinterpret
 from trt_converters._plugins import describe
 
@@ -151,3 +151,10 @@ def test_a_region_beyond_the_limits_is_cut(cpu, many):
     sides = (", ".join(f"int32[2] {name}" for name in side) for side in (names, outputs))
     model = from_text("g ({}) => ({}) {{ {} }}".format(*sides, body))
     check(model, {name: ordinary(INT32, 2, seed) for seed, name in enumerate(names)}, 2)
+
+
+def test_a_region_is_cut_by_its_steps_and_not_its_nodes():
+    count = MAX_STEPS // 4 + 1  # a Sign takes four
+    body = " ".join(f"t{k + 1} = Sign(t{k})" for k in range(count))
+    model = from_text(f"g (double[2] t0) => (double[2] y) {{ {body}  y = Neg(t{count}) }}")
+    assert plugins_in(tc.rewrite(model, kernels=True).graph) == 2

@@ -101,6 +101,15 @@ class TracedArray(Traced):
         """As `kernels.cast`."""
         return record("cast", (self,), as_dtype(dtype))
 
+    def __pow__(self, exponent: object) -> "TracedArray":
+        """Only a square, which numpy too computes as a product."""
+        if type(exponent) not in (int, float) or exponent != 2:
+            raise ConversionError("** cannot be fused, except for `** 2`. Write the power as products.")
+        return record("multiply", (self, self))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"Inside a fused function an array has only dtype and astype, and no {name!r}.")
+
 
 class TracedNumber(Traced):
     """A Python number among the arguments. It may change from call to call, so it is no constant.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..._backend import MAX_RANK, Network
-from ..._cuda.formula import MAX_INPUTS, MAX_OUTPUTS, Formula, FormulaBuilder
+from ..._cuda.formula import MAX_INPUTS, MAX_OUTPUTS, MAX_STEPS, FormulaBuilder
 from ..._dtypes import ALL, FLOAT64, FLOATS, DType
 from ..._errors import ConversionError
 from ..._graph.call import Call
@@ -19,7 +19,6 @@ from ..tensors import Tensor
 from . import legalise
 from .analyse import blaming
 
-_MAX_NODES = 1000  # of at most four steps each; NVRTC takes some seconds over that many
 _BITWISE = {"BitwiseAnd": "bitwise_and", "BitwiseOr": "bitwise_or", "BitwiseXor": "bitwise_xor"}
 _SAME_OPERANDS = {
     **_BITWISE,
@@ -42,7 +41,7 @@ _SAME_OPERANDS = {
     "Xor": "bitwise_xor",
 }
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
-_MAX_TERMS = 5
+_HOPELESS_OUTPUTS = 8 * MAX_OUTPUTS  # where the search for a longer run ends, which keeps it linear
 
 
 @optional_pass("optimisation")
@@ -68,7 +67,7 @@ def _add_steps(builder: FormulaBuilder, node: Node, operands: Sequence[int | Non
     given = [k for k in operands if k is not None]
     if op in _SAME_OPERANDS:
         return apply(_SAME_OPERANDS[op], *given)
-    if op in _VARIADIC and len(given) <= _MAX_TERMS:
+    if op in _VARIADIC and len(given) <= MAX_INPUTS:
         return functools.reduce(functools.partial(apply, _VARIADIC[op]), given)
     x = given[0]
     match op:
@@ -204,45 +203,52 @@ def _is_baked(node: Node, tensor: Tensor) -> bool:
     return _is_number(tensor) and tensor.rank <= max(ranks)
 
 
+class _Run:
+    """Some nodes in order, as the steps of one kernel."""
+
+    def __init__(self, nodes: Sequence[Node] = ()) -> None:
+        self.builder = FormulaBuilder()
+        self.inputs: list[Tensor] = []
+        self.steps: dict[Tensor, int] = {}
+        for node in nodes:
+            self.add(node)
+
+    def add(self, node: Node) -> None:
+        operands = [x and self._step_of(node, x) for x in node.inputs]
+        self.steps[node.outputs[0]] = _add_steps(self.builder, node, operands)
+
+    def _step_of(self, node: Node, tensor: Tensor) -> int:
+        if _is_baked(node, tensor):
+            return self.builder.number(tensor.dtype, tensor.constant.reshape(())[()])
+        if tensor not in self.steps:
+            self.inputs.append(tensor)
+            self.steps[tensor] = self.builder.input(tensor.dtype)
+        return self.steps[tensor]
+
+
 def _within_limits(region: list[Node]) -> Iterator[list[Node]]:
-    """Cut a region into the longest runs whose inputs and outputs a kernel can take."""
+    """Cut a region into the longest runs whose inputs, outputs and steps a kernel can take."""
     start = 0
     while start < len(region):
-        inputs: set[Tensor] = set()
+        run = _Run()
         unread: Counter[Tensor] = Counter()  # of the run's results, the uses that lie outside it
         end, outputs = start + 1, 0
-        for count, node in enumerate(region[start : start + _MAX_NODES], 1):
-            for tensor in filter(None, node.inputs):
-                if tensor in unread:
-                    unread[tensor] -= 1
-                    outputs -= not unread[tensor]
-                elif not _is_baked(node, tensor):
-                    inputs.add(tensor)
+        for index in range(start, len(region)):
+            node = region[index]
+            run.add(node)
+            if len(run.inputs) > MAX_INPUTS or len(run.builder.steps) > MAX_STEPS:
+                break
+            for tensor in filter(unread.__contains__, node.inputs):
+                unread[tensor] -= 1
+                outputs -= not unread[tensor]
             unread[node.outputs[0]] = len(node.outputs[0].uses)
             outputs += unread[node.outputs[0]] > 0
-            if len(inputs) > MAX_INPUTS:
+            if outputs <= MAX_OUTPUTS:
+                end = index + 1
+            elif outputs > _HOPELESS_OUTPUTS:
                 break
-            end = start + count if outputs <= MAX_OUTPUTS else end
         yield region[start:end]
         start = end
-
-
-def _formula_of(nodes: list[Node], results: list[Tensor]) -> tuple[Formula, list[Tensor]]:
-    """With the tensors for its inputs."""
-    builder, inputs = FormulaBuilder(), []
-    steps: dict[Tensor, int] = {}
-
-    def step_of(node: Node, tensor: Tensor) -> int:
-        if _is_baked(node, tensor):
-            return builder.number(tensor.dtype, tensor.constant.reshape(())[()])
-        if tensor not in steps:
-            inputs.append(tensor)
-            steps[tensor] = builder.input(tensor.dtype)
-        return steps[tensor]
-
-    for node in nodes:
-        steps[node.outputs[0]] = _add_steps(builder, node, [x and step_of(node, x) for x in node.inputs])
-    return builder.finish([steps[y] for y in results]), inputs
 
 
 def _fuse(nodes: list[Node]) -> None:
@@ -250,14 +256,15 @@ def _fuse(nodes: list[Node]) -> None:
     read = [node for node in nodes if any(user not in members for user, _ in node.outputs[0].uses)]
     if not read:
         return
-    formula, inputs = _formula_of(nodes, [node.outputs[0] for node in read])
+    run = _Run(nodes)
+    formula = run.builder.finish([run.steps[node.outputs[0]] for node in read])
     if sum(bool(step.operands) for step in formula.steps) < 2:
         return  # its own rule does as well
 
     def converter(network: Network, *operands: Operand) -> list[Result]:
         return add_formula(Call(network, "fused"), formula, operands)
 
-    results = Graph(legalise.visit, last).convert(converter, *inputs)
+    results = Graph(legalise.visit, last).convert(converter, *run.inputs)
     for node in nodes:
         node.model.note(node, f"it is one of {len(nodes)} ops in a kernel", "optimisation", "fuse_kernels")
     for node, result in reversed(list(zip(read, results, strict=True))):

@@ -84,7 +84,11 @@ def _is_sum(node: Node) -> bool:
 
 @onnx_pattern(
     lambda op, a, b: op.BitwiseOr(a, b) | op.BitwiseXor(a, b),
-    when=lambda match: _is_sum(match.node) and "its operands share no bit, so it is their sum",
+    when=lambda match: (
+        not match.node.impl  # a kernel takes the OR as it is, together with its neighbours
+        and _is_sum(match.node)
+        and "its operands share no bit, so it is their sum"
+    ),
     priority=1,
 )
 def disjoint_bits_as_sum(graph: Graph, match: Match) -> Tensor:
