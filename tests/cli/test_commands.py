@@ -39,6 +39,25 @@ def test_build_with_a_shape_input(cli):
     assert "all 6 values" in out
 
 
+@pytest.mark.parametrize("placeholder", ["?", "-1", "None"])
+def test_axes_with_a_placeholder_for_a_name_may_differ(cli, placeholder):
+    model = make("(float[h,w] x) => (float[h,w] y)", "y = Relu(x)")
+    for dim in model.graph.input[0].type.tensor_type.shape.dim:
+        dim.dim_param = placeholder
+    assert "--dim" not in cli("build", save(model), "-o", "out.engine").err
+    assert cli("build", "model.onnx", "-o", "out.engine", "--shape", "x=1x5,2x6,3x7").status == 0
+
+
+def test_an_input_without_a_shape_gets_the_rank_of_its_range(cli):
+    model = make("(float[] x) => (float[] y)", "y = MatMul(x, w)", w=np.ones((4, 2), np.float32))
+    assert "all 6 values" in cli("build", save(model), "-o", "out.engine", "--shape", "x=3x4", "--verify").out
+    assert tc.build_onnx(model, {"x": (3, 4)})
+    assert not model.graph.input[0].type.tensor_type.HasField("shape")
+    status, _, err = cli("check", save(make("(float[] x) => (float[] y)", "y = Neg(x)")))
+    assert status == 0
+    assert 'no shape for "x", which TensorRT takes to mean a scalar' in err
+
+
 def test_rewrite(cli):
     status, out, _ = cli("rewrite", save(masking()), "-o", "out.onnx", "--json", "--verify")
     result = json.loads(out)

@@ -66,6 +66,22 @@ def test_check_guesses_again_and_guesses_values(cli):
     assert "builds at guessed lengths (x=1x224, more=224)" in cli("check", save(model)).out
 
 
+def test_lengths_are_blamed_only_if_they_change_the_error(cli):
+    assert "guessed lengths may be the cause" in cli("check", save(misshapen())).out
+    model = make("(float[n,4000] x) => (float[n,4000] y)", "[top] y, i = TopK(x, k)", k=np.int64([4000]))
+    out = cli("check", save(model), "--disable", "top_k_by_sorting").out
+    assert 'this node alone:\n  TopK node "top"' in out
+    assert "may be the cause" not in out
+
+
+def test_nodes_that_only_compute_a_shape_are_no_findings(cli):
+    body = "[a] a = Relu(x) [b] s = Shape(a) [c] t = Add(s, one) [rows] y = Reshape(a, t)"
+    model = save(make("(float[n,4] x) => (float[?,?] y)", body, one=np.int64(1)))
+    report = json.loads(cli("check", model, "--dim", "n=1,2,3", "--json").out)
+    assert [x["node"] for x in report["build"]["nodes"]] == ["b", "c", "rows"]
+    assert [x["node"] for x in report["findings"]] == ["rows"]
+
+
 def test_a_crash_is_survived_and_named_by_the_original(cli):
     Path("crash.py").write_text(SABOTAGE)
     model = save(make("(int32[4] x) => (int32[4] y)", "[bad] a = BitwiseNot(x) [good] y = Abs(a)"))

@@ -37,6 +37,10 @@ def refuses(cli, message, *options, command="build"):
         (POINTER, "Git LFS pointer"),
         (b"PK\x03\x04...", "zip archive"),
         (b"<!DOCTYPE html>", "web page"),
+        (b"vtrt\0\0\0\0", "a TensorRT engine"),
+        (b"\x14\0\0\0ORTM", "ORT format"),
+        (b'\x28\0\0\0\0\0\0\0{"w": {}}', "safetensors"),
+        (b'{\n  "ir_version": "9"}', "is text"),
         (masking().SerializeToString().replace(b"Bitwise", b"Bit\xffise"), "model.onnx is damaged"),
         (b"hello, world\n", "not an ONNX model"),
     ],
@@ -45,6 +49,12 @@ def test_not_a_model(cli, content, message):
     if content is not None:
         Path("model.onnx").write_bytes(content)
     refuses(cli, message)
+
+
+def test_a_producers_name_is_not_taken_for_another_format(tmp_path):
+    model = masking()
+    model.producer_name = "ORTModule"
+    assert read_model(save(model, tmp_path / "model.onnx")).model == model
 
 
 def test_every_truncation_is_noticed(tmp_path):

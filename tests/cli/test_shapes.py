@@ -125,7 +125,7 @@ def test_a_shape_overrides_dims_and_a_star_does_not():
         ("--dim batch=1x2", "cannot read"),
         ("--dim batch=1 --dim batch=2", "twice"),
         ("--dim batch=2,new=3,past=4 --shape ids=5x3,other=1", 'share the axis "batch"'),
-        ("--shape other=1 --dim batch=1,new=1 --profile a --dim past=1 --profile b", "In profile 1: "),
+        ("--shape other=1 --dim batch=1,new=1 --profile a --dim past=1 --profile b", "In profile b: "),
     ],
 )
 def test_bad_dims(line, message):

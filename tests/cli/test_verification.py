@@ -50,6 +50,18 @@ def test_two_draws_that_were_merged_differ():
     assert not compared(original, drawing("[p] a = RandomNormalLike(x) y = Sub(a, a)")).agrees
 
 
+def test_unsorted_nodes_of_one_name_are_verified():
+    model = drawing("[same] y = Abs(a) [same] a = Neg(x)")
+    assert compared(model, tc.rewrite(model)).agrees
+    assert 'is "a"' in compared(model, drawing("a = Relu(x) y = Abs(a)")).cause
+
+
+def test_outputs_that_are_all_nan_are_called_so():
+    model = drawing("y = Sqrt(x)")
+    (comparison,) = compared(model, model, x=np.full((1, 50), -1, np.float32))
+    assert "proves little" in comparison.detail
+
+
 def test_the_first_tensor_that_differs_is_named():
     def chain(middle):
         return drawing(f"a = Neg(x) [second] b = {middle}(a) c = Exp(b) y = Neg(c)")

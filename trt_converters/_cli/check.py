@@ -26,6 +26,7 @@ class _Build:
     profiles: list[Bounds] = dataclasses.field(default_factory=list)
     is_guessed: bool = False
     diagnosis: Diagnosis | None = None
+    depends_on_lengths: bool = False  # the builder's message changed from one guess to the next
 
 
 @stops_at_once
@@ -89,7 +90,8 @@ def _try_building(job: Job, options: BuildOptions) -> _Build:
                 break
             failures.append((profiles, failure))
     profiles, cause = failures[0]
-    return _Build(None, profiles, profiles != job.profiles, diagnose(job, builder, profiles, cause))
+    diagnosis, messages = diagnose(job, builder, profiles, cause), {str(x) for _, x in failures}
+    return _Build(None, profiles, profiles != job.profiles, diagnosis, len(messages) > 1)
 
 
 def _tally(job: Job, findings: list[Finding]) -> str:
@@ -111,7 +113,7 @@ def _conclude(build: _Build) -> list[str]:
     if build.diagnosis is None:
         return [f"An engine builds{guessed}."]
     lines = [f"No engine builds{guessed}.", "", str(build.diagnosis)]
-    if build.is_guessed and may_be_due_to_lengths(build.diagnosis.failure):
+    if build.depends_on_lengths:
         lines.append("The guessed lengths may be the cause. Give real ones with --dim or --shape.")
     return lines
 

@@ -64,6 +64,15 @@ def _version(package: str) -> str:
         raise UnavailableError("not installed") from None
 
 
+def _nvrtc_packages() -> str:
+    versions = (each.version for each in importlib.metadata.distributions(name="cuda-bindings"))
+    return (
+        "nvidia-cuda-nvrtc-cu12"
+        if next(versions, "").startswith("12.")
+        else "cuda-bindings nvidia-cuda-nvrtc"
+    )
+
+
 def _pycuda() -> str:
     version = _version("pycuda")
     if not _driver.driver_problem():  # without a driver it cannot be imported, through no fault of its own
@@ -98,9 +107,7 @@ def _find() -> list[Check]:
         _check("TensorRT", _tensorrt, "pip install tensorrt-rtx"),
         _check("driver", _driver_version, no_driver),
         _check("GPU", _gpus),
-        _check(
-            "NVRTC", lambda: "{}.{}".format(*nvrtc.version()), "pip install cuda-bindings nvidia-cuda-nvrtc"
-        ),
+        _check("NVRTC", lambda: "{}.{}".format(*nvrtc.version()), f"pip install {_nvrtc_packages()}"),
         _check("pycuda", _pycuda, "pip install pycuda  (needs the CUDA toolkit and a C++ compiler)"),
         *(_check(name, _importable(name), f"pip install {name}") for name in ("onnx", "onnxruntime")),
     ]

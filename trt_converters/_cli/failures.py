@@ -30,12 +30,11 @@ class Diagnosis:
 
     def findings(self) -> list[Finding]:
         """The nodes that only feed the failing ones are left out, and so are all if none was singled out."""
-        reduced = self.reduced
-        nodes = reduced.last if reduced and len(reduced.origins) <= _MOST_NODES else []
+        nodes = self.reduced.causes if self.reduced and len(self.reduced.causes) <= _MOST_NODES else []
         verb = {BuilderCrash: "crashes", BuilderStall: "stalls"}.get(type(self.failure), "fails")
-        return [
-            Finding(*node, f"the builder {verb} on it", fixed=False) for node in nodes or [Origin("", "")]
-        ]
+        company = f", together with {count(len(nodes) - 1, 'other node')}" if len(nodes) > 1 else ""
+        reason = f"the builder {verb} on it{company}"
+        return [Finding(*node, reason, fixed=False) for node in nodes or [Origin("", "")]]
 
     def __str__(self) -> str:
         lines = [str(self.failure), *(self._describe(self.reduced) if self.reduced else ())]

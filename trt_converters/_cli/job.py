@@ -9,7 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from .._backend import is_rtx
-from .._engine.from_onnx import load_plugins, model_inputs
+from .._engine.from_onnx import load_plugins, model_inputs, with_ranks
 from .._engine.isolated import IsolatedBuilder, default_time_limit, run_scripts, show_log
 from .._engine.options import BuildOptions
 from .._errors import Error, ModelError
@@ -48,6 +48,7 @@ class Job(contextlib.ExitStack):
         if builds or not is_rtx():
             load_plugins(self.source.model)
         self.profiles = read_profiles(arguments, model_inputs(self.source.model), complete=builds)
+        self.source = dataclasses.replace(self.source, model=with_ranks(self.source.model, self.profiles))
 
     def _check_output(self, name: str, protected: Collection[Path]) -> None:
         check_writable(name)

@@ -30,7 +30,8 @@ def read_profiles(arguments: argparse.Namespace, inputs: Inputs, complete: bool)
         shapes, shape_inputs = read_shape_options(section, declared, settled)
         return Profile(shapes=shapes, dims=dims, shape_inputs=shape_inputs)
 
-    return resolve_profiles(read(arguments), [*map(read, arguments.profiles)], inputs, complete)
+    names = [section.name for section in arguments.profiles]
+    return resolve_profiles(read(arguments), [*map(read, arguments.profiles)], inputs, complete, names)
 
 
 def _read_dims(texts: Sequence[str]) -> dict[str, list[int]]:

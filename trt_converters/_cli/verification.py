@@ -51,7 +51,7 @@ class Verifier:
             self._on_cpu.append(result)
         for note in self._on_cpu[0].notes:
             job.say(note)
-        self._record("cpu", [comparison for result in self._on_cpu for comparison in result])
+        self._record("cpu", [result.comparisons for result in self._on_cpu])
 
     def check_engine(self, engine: bytes, options: BuildOptions) -> None:
         if not self._is_wanted:
@@ -60,25 +60,27 @@ class Verifier:
         if reason := why_engine_cannot_be_compared(job.rewritten, options):
             job.say(f"Checked the rewritten model on the CPU, and not the engine: {reason}.")
             return
-        results = (verify_engine(engine, job.rewritten, options, x, self._tolerance) for x in self._on_cpu)
-        comparisons = [comparison for result in results for comparison in result]
+        results = [verify_engine(engine, job.rewritten, options, x, self._tolerance) for x in self._on_cpu]
         _require_agreement(
             "engine",
-            comparisons,
+            [comparison for result in results for comparison in result],
             "The rewritten model agrees on the CPU, so this is the GPU's rounding or a fault of TensorRT's. "
             "--no-tf32 rounds less, and --tolerance accepts more",
         )
         job.say("Checked the engine on the GPU too:")
-        self._record("engine", comparisons)
+        self._record("engine", results)
 
     def json_fields(self) -> dict[str, object]:
         verified = [*map(dataclasses.asdict, self._comparisons)] if self._checked else None
         return {"verified": verified, "verified_on": self._checked}
 
-    def _record(self, checked: str, comparisons: list[Comparison]) -> None:
-        self._checked, self._comparisons = checked, comparisons
-        lines = [f'Verified "{x.output}": {x.detail}.' for x in comparisons]
-        self._job.say("\n".join(lines if self._job.arguments.verbose else _shorten(lines, "Verified")))
+    def _record(self, checked: str, by_profile: list[list[Comparison]]) -> None:
+        self._checked, self._comparisons = checked, [x for comparisons in by_profile for x in comparisons]
+        arguments = self._job.arguments
+        for index, comparisons in enumerate(by_profile):
+            where = f" for {arguments.profiles[index].name}" if len(by_profile) > 1 else ""
+            lines = [f'Verified "{x.output}"{where}: {x.detail}.' for x in comparisons]
+            self._job.say("\n".join(lines if arguments.verbose else _shorten(lines, "Verified")))
 
     def _values_of_shape_inputs(self, bounds: Bounds) -> dict[str, Array]:
         declared = input_shapes(self._job.source.model)

@@ -1,9 +1,11 @@
 """From an ONNX model to an engine: rewrite, parse, build."""
 
+import copy
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorShapeProto
 
 from .._onnx.files import read_model
 from .._onnx.parse import BaseDir, input_name, parse
@@ -14,7 +16,7 @@ from .._plugins.plugin import register_plugins
 from .build import Built, Configure, build_network
 from .options import BuildOptions
 from .profiles import Bounds, Input, Profile, resolve_profiles
-from .ranges import Range, Ranges
+from .ranges import Range, Ranges, quote
 
 
 def build_onnx(
@@ -59,7 +61,12 @@ def build_onnx(
     shared = Profile(shapes=shapes, dims=dims, shape_inputs=shape_inputs)
     bounds = resolve_profiles(shared, profiles, model_inputs(model))
     rewritten = rewrite(
-        model, layout=layout, kernels=kernels, base_dir=base_dir, target=target, disable=disable
+        with_ranks(model, bounds),
+        layout=layout,
+        kernels=kernels,
+        base_dir=base_dir,
+        target=target,
+        disable=disable,
     )
     return build_rewritten(
         rewritten, base_dir, bounds, options, progress=progress, configure=configure
@@ -69,6 +76,24 @@ def build_onnx(
 def model_inputs(model: ModelProto) -> dict[str, Input]:
     names = axis_names(model)
     return {name: Input(shape, names[name]) for name, shape in input_shapes(model).items()}
+
+
+def with_ranks(model: ModelProto, bounds: Sequence[Bounds]) -> ModelProto:
+    """An input that declares no shape gets the rank of its range. Without one, it is a scalar to TensorRT."""
+    unranked = [name for name, shape in input_shapes(model).items() if shape is None]
+    ranks = {name: len(x.shapes[name].opt) for x in bounds for name in unranked if name in x.shapes}
+    tensors = {x.name for x in model.graph.input if x.type.HasField("tensor_type")}
+    if scalars := [name for name in unranked if name in tensors and name not in ranks]:
+        warnings.warn(
+            f"The model declares no shape for {quote(scalars)}, which TensorRT takes to mean a scalar. "
+            "If that is wrong, give one with --shape or shapes=.",
+            stacklevel=3,
+        )
+    if ranks:
+        model = copy.deepcopy(model)
+        for value in (value for value in model.graph.input if value.name in ranks):
+            value.type.tensor_type.shape.dim.extend([TensorShapeProto.Dimension()] * ranks[value.name])
+    return model
 
 
 def build_rewritten(

@@ -57,7 +57,11 @@ def network_inputs(network: Network) -> dict[str, Input]:
 
 
 def resolve_profiles(
-    shared: Profile, profiles: Sequence[Profile] | None, inputs: Inputs, complete: bool = True
+    shared: Profile,
+    profiles: Sequence[Profile] | None,
+    inputs: Inputs,
+    complete: bool = True,
+    names: Sequence[str] = (),
 ) -> list[Bounds]:
     """Each profile's own ranges override the `shared` ones. If `complete`, no dynamic input may lack one."""
     if profiles is None:
@@ -69,7 +73,8 @@ def resolve_profiles(
         try:
             resolved.append(_resolve([shared, profile], inputs, complete))
         except BuildError as error:
-            raise BuildError(f"In profile {index}: {error}" if len(profiles) > 1 else str(error)) from None
+            name = names[index] if names else index
+            raise BuildError(f"In profile {name}: {error}" if len(profiles) > 1 else str(error)) from None
     return resolved or [_resolve([shared], inputs, complete)]
 
 
@@ -167,7 +172,10 @@ def _check_named_axes(inputs: Inputs, shapes: Mapping[str, Range]) -> None:
             other, usual = seen.setdefault(label, (name, length))
             if label and usual != length:
                 raise BuildError(
-                    f'Inputs "{other}" and "{name}" share the axis "{label}", but their opt shapes '
+                    f'Input "{name}" has two axes named "{label}", which TensorRT takes to be equally long, '
+                    f"but its opt shape gives them the lengths {usual} and {length}. Rename one in the model."
+                    if other == name
+                    else f'Inputs "{other}" and "{name}" share the axis "{label}", but their opt shapes '
                     f"give it the lengths {usual} and {length}."
                 )
 

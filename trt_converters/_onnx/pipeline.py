@@ -6,6 +6,7 @@ from .._plugins.draft import drafting
 from . import rules  # noqa: F401  (registers the built-in rules)
 from .options import Options
 from .passes.analyse import analyse
+from .passes.axis_names import unname_placeholder_axes
 from .passes.barriers import fusion_barriers
 from .passes.branches import hoist_from_branches
 from .passes.clean import merge_repeated_nodes, remove_dead_nodes
@@ -25,6 +26,7 @@ from .writer import write_model
 
 PASSES: list[Pass] = [
     # Until `lower_dtypes`, every tensor has its true dtype.
+    unname_placeholder_axes,
     analyse,
     fuse,
     hoist_from_branches,

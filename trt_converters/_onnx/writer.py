@@ -83,7 +83,10 @@ def _write_graph(body: Body, graph: GraphProto) -> None:
     tensors = {x.name: x for x in (*constants, *(y for node in nodes for y in node.outputs if y))}
     if body.owner is None:  # before IR version 4, initializers are among the inputs
         inputs = {**tensors, **{x.name: x for x in body.arguments}}
-        graph.input.extend(_declare(info, inputs[info.name]) for info in source.input if info.name in inputs)
+        own = {x.name: x.info for x in body.arguments}
+        graph.input.extend(
+            _declare(own.get(x.name, x), inputs[x.name]) for x in source.input if x.name in inputs
+        )
     else:
         graph.input.extend(_declare(x.info, x) for x in body.arguments)
     graph.output.extend(map(_declare, body.declared_outputs, body.results))

@@ -58,9 +58,6 @@ class Cutter:
                 inputs[name] = self._tensors[name]
         return self._assemble(nodes, inputs)
 
-    def last_nodes(self, piece: Piece) -> list[int]:
-        return [self._producers[x.name] for x in piece.model.graph.output if x.name in self._producers]
-
     def _source_of_length(self, name: str, kept: Collection[int]) -> str | None:
         """The nearest tensor of a kept node that hands a data-dependent length down to this one."""
         frontier, seen = [name], {name}

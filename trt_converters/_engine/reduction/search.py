@@ -27,7 +27,7 @@ class Reduced:
     model: ModelProto  # a part of the rewritten model, on which the builder fails by itself
     profiles: list[Bounds]
     origins: list[Origin]  # the nodes of the original that it came from
-    last: list[Origin]  # those of them that the others lead to
+    causes: list[Origin]  # those of them that are not there only to compute a shape or a constant
     is_finished: bool  # False if the time ran out, so that fewer nodes may do
 
 
@@ -51,7 +51,7 @@ def reduce_failure(
     cutter = Cutter(rewritten, profiles, inner_tensors(builder, rewritten, profiles, search_seconds))
     origins = [*map(Origins(original).of, rewritten.graph.node)]
     whole = Piece(rewritten, list(profiles), list(range(len(origins))))
-    search = _Search(whole, builder, cutter, failure, build_seconds, deadline, on_progress)
+    search = _Search(whole, whole.nodes, builder, cutter, failure, build_seconds, deadline, on_progress)
 
     def by_origin(nodes: Iterable[int]) -> list[Group]:
         groups = defaultdict(list)
@@ -74,8 +74,8 @@ def reduce_failure(
     def origins_of(nodes: Iterable[int]) -> list[Origin]:
         return [x for x in dict.fromkeys(origins[at] for at in nodes) if x.op_type != "Constant"]
 
-    nodes, last = origins_of(best.nodes), origins_of(cutter.last_nodes(best))
-    return Reduced(best.model, best.profiles, nodes, last, is_finished)
+    nodes, causes = origins_of(best.nodes), origins_of(sorted(search.chosen))
+    return Reduced(best.model, best.profiles, nodes, causes, is_finished)
 
 
 def _is_named(origin: Origin, failure: BuildError) -> bool:
@@ -102,13 +102,14 @@ def _is_alike(first: Error, second: Error) -> bool:
 @dataclass
 class _Search:
     best: Piece  # the smallest that has failed so far
+    chosen: Sequence[int]  # the nodes that it was cut for; its others came along with them
     builder: IsolatedBuilder
     cutter: Cutter
     failure: BuildError
     build_seconds: float | None
     deadline: float
     on_progress: Callable[[int], object]
-    known: dict[tuple[tuple[int, ...], int], bool] = field(default_factory=dict)
+    tried: set[tuple[tuple[int, ...], int]] = field(default_factory=set)
 
     def minimize(self, groups: list[Group], loosely: bool) -> None:
         size = len(groups)
@@ -124,15 +125,15 @@ class _Search:
     def fails(self, nodes: Sequence[int], loosely: bool) -> bool:
         if (piece := self.cutter.piece(set(nodes), loosely)) is None:
             return False
-        if len(piece.nodes) >= len(self.best.nodes):
-            return piece.nodes == self.best.nodes
         key = tuple(piece.nodes), len(piece.model.graph.node)
-        if key not in self.known:
-            self.known[key] = self._build_fails(piece)
-            if self.known[key]:
+        if len(piece.nodes) < len(self.best.nodes) and key not in self.tried:
+            self.tried.add(key)
+            if self._build_fails(piece):
                 self.best = piece
             self.on_progress(len(self.best.nodes))
-        return self.known[key]
+        if is_best := piece.nodes == self.best.nodes:
+            self.chosen = nodes
+        return is_best
 
     def _build_fails(self, piece: Piece) -> bool:
         if (left := self.deadline - time.monotonic()) <= 0:

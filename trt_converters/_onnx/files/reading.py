@@ -24,13 +24,16 @@ from .external import (
 from .wire import read_outline
 
 _LFS_POINTER = b"version https://git-lfs"
-_OTHER_FORMATS = {
+_OTHER_FORMATS = {  # by a pattern for the start of the file
     _LFS_POINTER: "a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`",
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export it to ONNX first",
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
-    b"ftrt": "a TensorRT engine, not an ONNX model",
-    b"<!doctype": "a web page, not an ONNX model. Download the raw file",
-    b"<html": "a web page, not an ONNX model. Download the raw file",
+    b"[fv]trt": "a TensorRT engine, not an ONNX model",
+    b"<!doctype|<html": "a web page, not an ONNX model. Download the raw file",
+    b"..\0\0ORTM": "in onnxruntime's ORT format. Give the ONNX model that it was made from",
+    b"..\0\0TFL3": "a TensorFlow Lite model. Convert it to ONNX first",
+    b'GGUF|.{4}\0{4}{"': "a file of weights, GGUF or safetensors. Export the model to ONNX first",
+    rb'\s*({\s*"|<\s*ir_version|ir_version)': "text. If it is a model, write it with onnx.save as NAME.onnx",
 }
 
 
@@ -64,10 +67,10 @@ def _decode(path: Path, in_place: bool) -> ModelProto:
             f"{path} is over 2 GB, the limit of an ONNX file. Store its weights as external data."
         )
     with open(path, "rb") as file:
-        if not (start := file.peek(32)[:32].lower()):
+        if not (start := file.peek(32)[:32]):
             raise ModelError(f"{path} is empty.")
         for magic, kind in _OTHER_FORMATS.items():
-            if start.startswith(magic.lower()):
+            if re.match(magic, start, re.DOTALL | re.IGNORECASE):
                 raise ModelError(f"{path} is {kind}.")
         try:
             if in_place:

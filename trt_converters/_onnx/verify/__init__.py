@@ -17,6 +17,7 @@ from .overflow import with_overflow
 from .randomness import random_nodes, without_randomness
 from .running import CpuModel, has_kernels
 from .shortcuts import with_unsigned_weights, without_accuracy_level
+from .tidying import tidied
 
 __all__ = [
     "Comparison",
@@ -66,6 +67,7 @@ def verify(
 
     `rewritten_dir` holds the external data of `rewritten`, if `base_dir` does not.
     """
+    original, rewritten = tidied(original), tidied(rewritten)
     given, kernels, origins = read_feeds(original, feeds), has_kernels(rewritten), Origins(original)
     trials = attempts(original, rewritten, rewritten_dir or base_dir, given, shapes, dims or {})
     notes = []
@@ -75,10 +77,8 @@ def verify(
     if (in_full := without_accuracy_level(original)) is not None:
         notes.append("The original's accuracy_level, which lets onnxruntime round activations, was ignored.")
         original, rewritten = in_full, without_accuracy_level(rewritten) or rewritten
-    try:
-        inputs, expected = _first_that_runs(CpuModel(original, base_dir, False, kernels), trials)
-    except EvaluationError as error:
-        raise EvaluationError(f"{error}{_advise(original, given, {*shapes, *given}, dims or {})}") from error
+    advice = _advise(original, given, {*shapes, *given}, dims or {})
+    inputs, expected = _first_that_runs(CpuModel(original, base_dir, False, kernels), trials, advice)
 
     def run_original(model: ModelProto) -> Feeds:
         return CpuModel(model, base_dir, is_rewritten=False, kernels=kernels).run(inputs)
@@ -109,14 +109,14 @@ def verify(
     return result
 
 
-def _first_that_runs(original: CpuModel, trials: Iterator[Feeds]) -> tuple[Feeds, Feeds]:
+def _first_that_runs(original: CpuModel, trials: Iterator[Feeds], advice: str) -> tuple[Feeds, Feeds]:
     failures = []
     for feeds in trials:
         try:
             return feeds, original.run(feeds)
         except EvaluationError as error:
             failures.append(error)
-    raise failures[-1]
+    raise EvaluationError(f"{failures[-1]}{advice}") from failures[-1]
 
 
 def _advise(model: ModelProto, given: Feeds, with_shapes: set[str], dims: Mapping[str, int]) -> str:

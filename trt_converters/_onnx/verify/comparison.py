@@ -37,6 +37,8 @@ def compare(
         actual = actual.astype(FLOAT64)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return Comparison(name, False, f"{actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}")
+    if expected.size and (expected != expected).all() and (actual != actual).all():
+        return Comparison(name, True, "all values are NaN in both, which proves little; give --inputs")
     if actual.tobytes() == expected.tobytes():
         return Comparison(name, True, f"all {expected.size:,} values are bit-identical")
     if expected.dtype.kind in "iub":

@@ -10,6 +10,7 @@ from ..._axes import axis_length, names_in
 from ..._dtypes import Array, DType, limits_of
 from ..._errors import EvaluationError, ModelError
 from ..._export.feeds import as_array, fits
+from ..analysis.symbols import input_symbol
 from ..metadata import true_dtypes
 from ..parse import parse
 from ..structure import all_nodes
@@ -37,9 +38,12 @@ def input_shapes(model: ModelProto) -> dict[str, tuple[int, ...] | None]:
 
 
 def axis_names(model: ModelProto) -> dict[str, tuple[str, ...]]:
-    """By input, with "" for an axis that is fixed or has no name."""
+    """By input, with "" for an axis that is fixed or has no name, or only a placeholder such as "?"."""
     axes = {value.name: value.type.tensor_type.shape.dim for value in inputs_of(model)}
-    return {name: tuple(dim.dim_param.strip("?") for dim in dims) for name, dims in axes.items()}
+    return {
+        name: tuple(dim.dim_param if input_symbol(dim.dim_param) else "" for dim in dims)
+        for name, dims in axes.items()
+    }
 
 
 def true_dtype(model: ModelProto, value: ValueInfoProto) -> DType:
@@ -115,7 +119,10 @@ def attempts(
 def guess_shapes(
     model: ModelProto, known: Mapping[str, Shape], dims: Mapping[str, int], batch: int, other: int
 ) -> dict[str, Shape]:
-    """A shape for each input. An axis that nothing settles is `batch` long if it is first, else `other`."""
+    """A shape for each input. An axis that nothing settles is `batch` long if it is first, else `other`.
+
+    An input of unknown rank is a scalar, as it is to TensorRT.
+    """
     shapes, declared, labels = dict(known), input_shapes(model), axis_names(model)
     lengths = {label: n for name, x in known.items() for label, n in zip(labels[name], x, strict=False)}
     lengths = {label: n for label, n in {**dims, **lengths}.items() if label}
@@ -134,10 +141,8 @@ def guess_shapes(
 
     for name, shape in declared.items():
         if name not in known:
-            if shape is None:
-                raise EvaluationError(f'Input "{name}" has no rank. Give --shape or --inputs.')
             shapes[name] = tuple(
-                n if n >= 0 else length_of(at, labels[name][at]) for at, n in enumerate(shape)
+                n if n >= 0 else length_of(at, labels[name][at]) for at, n in enumerate(shape or ())
             )
     return shapes
 
