@@ -9,7 +9,7 @@ import sys
 from trt_converters._selftest import assumptions, engine_checks, kernel_checks, model_checks
 from trt_converters._selftest.tasks import Part
 
-from .suite import command, minilm, sanitizer, speed, sweep
+from .suite import command, libraries, minilm, sanitizer, speed, sweep
 from .suite.options import Options, parse, parser
 
 SECONDS = 450  # leaves half a minute to start, and to write the report
@@ -19,10 +19,11 @@ def parts(options: Options) -> list[Part]:
     on_cpu = options.dry_run
     return [
         Part("kernels", kernel_checks.tasks(on_cpu) + speed.huge_tasks(options), share=8, parallel=True),
+        Part("libraries", libraries.tasks(options), share=4, parallel=True),
         Part("assumptions", assumptions.tasks(on_cpu), share=4, parallel=True),
         Part("models", model_checks.tasks(on_cpu), share=4, parallel=True),
         Part("engines", engine_checks.tasks("layers", on_cpu), share=16, parallel=True),
-        *sweep.parts(options, share=16),  # before `speed`, which then times the winners
+        *sweep.parts(options, share=22),  # before `speed`, which then times the winners
         Part("speed", speed.tasks(options, ["kernel", "torch", "cupy"]), share=10),
         Part("launch", speed.launch_tasks(options), share=2),
         Part("speed", speed.tasks(options, ["torch.compile"]), share=24),

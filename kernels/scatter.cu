@@ -2,6 +2,7 @@
 //
 // Elements of 4 or 8 bytes are combined in the output, which starts as a copy of x. Narrower ones are
 // combined in 32 bits in the workspace, between `widen` and `narrow`, so a float16 sum rounds to float16 once.
+// Where a block's part of x fits in shared memory, `scatter_tiles` does all of that there, in one launch.
 #include "functors.cuh"
 #include "memory.cuh"
 
@@ -22,6 +23,7 @@ struct Parameters {
   u64 size, count;  // of x, and of the updates
   u64 per_thread, wide_indices, immediate_update;
   u64 length, stride, wrap;  // of the scattered axis; `wrap` is added to a negative index
+  u64 tile_size, tile_count;  // for `scatter_tiles`: a block's elements of x, and its updates
   u64 rank;
   Axis axes[8];
 };
@@ -32,22 +34,37 @@ template <class Work> DEVICE void for_each(u64 count, u64 per_thread, Work work)
   for (u32 left = u32(per_thread); left && i < count; --left, i += blockDim.x) work(i);
 }
 
-// Calls work(i, place, update) for this thread's updates that land in x.
-template <class Work> DEVICE void for_each_update(const Slots<SLOTS>& slots, const Parameters& p, Work work) {
-  for_each(p.count, p.per_thread, [&](u64 i) {
-    u64 rest = i, place = 0, index_at = 0, update_at = 0;
+struct Update {
+  u64 place;  // in x, but for the scattered axis
+  i64 index;
+  T value;
+
+  static DEVICE Update read(const Slots<SLOTS>& slots, const Parameters& p, u64 i) {
+    u64 place = 0, index_at = 0, update_at = 0;
 #pragma unroll 1
     for (u32 a = 0; a < u32(p.rank); ++a) {
       const Axis& axis = p.axes[a];
-      const u64 k = axis.length.split(rest);
+      const u64 k = axis.length.split(i);
       place += k * axis.place, index_at += k * axis.index, update_at += k * axis.update;
     }
-    const T update = p.immediate_update ? read_scalar<T>(slots.at[UPDATES], true)
-                                        : reinterpret_cast<const T*>(slots.at[UPDATES])[update_at];
+    const T value = p.immediate_update ? read_scalar<T>(slots.at[UPDATES], true)
+                                       : reinterpret_cast<const T*>(slots.at[UPDATES])[update_at];
     const i64 index = p.wide_indices ? reinterpret_cast<const i64*>(slots.at[INDICES])[index_at]
                                      : reinterpret_cast<const i32*>(slots.at[INDICES])[index_at];
+    return {place, index, value};
+  }
+
+  // Calls work(place, value) if the update lands in x.
+  template <class Work> DEVICE void land(const Parameters& p, Work work) const {
     const u64 position = u64(index) + (index < 0 ? p.wrap : 0);
-    if (position < p.length) work(i, place + position * p.stride, update);
+    if (position < p.length) work(place + position * p.stride, value);
+  }
+};
+
+// Calls work(i, place, value) for this thread's updates that land in x.
+template <class Work> DEVICE void for_each_update(const Slots<SLOTS>& slots, const Parameters& p, Work work) {
+  for_each(p.count, p.per_thread, [&](u64 i) {
+    Update::read(slots, p, i).land(p, [&](u64 place, T value) { work(i, place, value); });
   });
 }
 
@@ -81,6 +98,45 @@ template <class Functor, class N> DEVICE void combine(N* total, N update) {
 extern "C" __global__ void __launch_bounds__(1024) scatter(const Slots<SLOTS> slots, const __grid_constant__ Parameters p) {
   Total* totals = reinterpret_cast<Total*>(slots.at[sizeof(T) < 4 ? WORKSPACE : OUT]);
   for_each_update(slots, p, [=](u64, u64 place, T update) { combine<REDUCTION>(totals + place, Total(decode(update))); });
+}
+
+// A tile is whole slices of x from the scattered axis inwards, so no other block's updates land in it.
+extern "C" __global__ void __launch_bounds__(1024) scatter_tiles(const Slots<SLOTS> slots, const __grid_constant__ Parameters p) {
+  constexpr int TILE_BYTES = 32 * 1024, AT_ONCE = 4;
+  __shared__ Total totals[TILE_BYTES / sizeof(Total)];
+  const u64 first = blockIdx.x * p.tile_size, first_update = blockIdx.x * p.tile_count;
+  const u32 size = u32(smaller(p.tile_size, p.size - first));
+  const u32 count = u32(smaller(p.tile_count, p.count - first_update));
+
+  const T* x = reinterpret_cast<const T*>(slots.at[X]) + first;
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < size; i += AT_ONCE * blockDim.x) {
+    T values[AT_ONCE];
+#pragma unroll
+    for (int u = 0; u < AT_ONCE; ++u) values[u] = x[smaller(i + u * blockDim.x, size - 1)];
+#pragma unroll
+    for (int u = 0; u < AT_ONCE; ++u) {
+      if (i + u * blockDim.x < size) totals[i + u * blockDim.x] = decode(values[u]);
+    }
+  }
+  __syncthreads();
+
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < count; i += AT_ONCE * blockDim.x) {
+    Update updates[AT_ONCE];
+#pragma unroll
+    for (int u = 0; u < AT_ONCE; ++u) updates[u] = Update::read(slots, p, first_update + smaller(i + u * blockDim.x, count - 1));
+#pragma unroll
+    for (int u = 0; u < AT_ONCE; ++u) {
+      if (i + u * blockDim.x >= count) break;
+      updates[u].land(p, [&](u64 place, T value) { combine<REDUCTION>(totals + u32(place - first), Total(decode(value))); });
+    }
+  }
+  __syncthreads();
+
+  T* out = reinterpret_cast<T*>(slots.at[OUT]) + first;
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < size; i += blockDim.x) out[i] = encode<T>(Value<T>(totals[i]));
 }
 
 extern "C" __global__ void __launch_bounds__(1024) widen(const Slots<SLOTS> slots, const __grid_constant__ Parameters p) {

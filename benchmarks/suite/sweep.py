@@ -1,6 +1,7 @@
 """Checking and timing every launch shape and variant that the planner offers, and storing the winners."""
 
 import functools
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -73,5 +74,9 @@ def store(out: Path, rows: Sequence[Row]) -> None:
     """Into the user's file, which the planners read, and into a copy of the package's, to commit."""
     if rows := [row for row in rows if row["status"] == OK]:
         gpu, found = SimpleNamespace(arch=rows[0]["arch"]), dict(winners(rows))
-        paths = [tuning.store(gpu, found, path) for path in (None, shutil.copy(tuning.SHIPPED, out))]
-        print(f"Stored {len(found)} winners in {paths[0]} and {paths[1]}.", flush=True)
+        copy = tuning.store(gpu, found, shutil.copy(tuning.SHIPPED, out))
+        try:
+            print(f"Stored {len(found)} winners in {copy} and {tuning.store(gpu, found)}.", flush=True)
+        except OSError as error:
+            os.environ["TRT_CONVERTERS_TUNING"] = str(copy.absolute())  # for the rest of this run
+            print(f"Stored {len(found)} winners in {copy} only: {error}", flush=True)

@@ -93,6 +93,15 @@ def test_a_contender_is_timed_on_its_stream(contender):
     assert found["rate"] == row["bytes_moved"] / found["seconds"] and found["copy_rate"] > 0
 
 
+def test_the_gpu_compares_a_result_and_the_host_says_what_is_wrong():
+    arrays = Arrays("and int32", 16 * KB, False, False)
+    a, b = map(arrays.machine.download, arrays.inputs[0].values())
+    right, wrong = a & b, a & b
+    wrong[-1, -1] ^= 1 << 30
+    assert [arrays._is_identical(arrays.machine.upload(y), 0) for y in (right, wrong)] == [True, False]
+    assert "element 4095 is" in arrays.check([arrays.machine.upload(wrong)])["reason"]
+
+
 def test_the_timer_rotates_and_leaves_the_ballast_outside_the_events():
     timing._ballast()
     calls = base.DRIVER.calls

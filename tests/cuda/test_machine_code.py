@@ -102,7 +102,8 @@ def test_int64_floor_divide_and_remainder_divide_once(disassembler):
     ]
     counts = [listing.count("MUFU.RCP") for listing in listings]
     assert counts[0] > 0 and counts == counts[:1] * 3
-    assert all(path_length(listing) < 200 for listing in listings)  # for two elements
+    truncating, *flooring = map(path_length, listings)
+    assert max(flooring) < 1.25 * truncating
 
 
 def test_the_count_of_instructions_follows_the_wide_path():

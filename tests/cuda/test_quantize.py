@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.cuda.harness import assert_same_bits, extremes, ordinary, random_bits
+from tests.cuda.harness import assert_same_bits, capture, extremes, new_stream, ordinary, random_bits
 from trt_converters import ConversionError, kernels, reference
 from trt_converters._cuda.arrays import on_cpu
 from trt_converters._cuda.emulator import Cpu
@@ -77,6 +77,18 @@ def test_each_way_to_share_a_tensor(target, variant):
         with tuned(block=128, unroll=2, variant=variant), observed() as choices:
             target.check("dynamic_quantize", x, skews=(skew,), out_skew=skew // 2)
         assert choices[0].tuning.variant == variant
+
+
+@pytest.mark.parametrize("variant", ["one_block", "redundant", "cooperative", "two_launches"])
+def test_each_way_can_be_captured_in_a_graph(gpu, variant):
+    x, stream = ordinary(FLOAT32, 20_000), new_stream()
+    placed, zeros = gpu.place(x), gpu.place(x * 0)
+    with tuned(variant=variant):
+        out = kernels.dynamic_quantize(zeros, stream=stream)
+        replay = capture(stream, lambda: kernels.dynamic_quantize(placed, out=out, stream=stream))
+    replay(), replay()
+    for actual, expected in zip(out, reference.dynamic_quantize(x), strict=True):
+        assert_same_bits(gpu.fetch(actual), expected)
 
 
 def test_blocks_exchange_their_ranges_in_one_cooperative_launch(cpu):

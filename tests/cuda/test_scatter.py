@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from tests.cuda.harness import assert_same_bits, capture, extremes, new_stream, ordinary
 from trt_converters import ConversionError, kernels, reference
+from trt_converters._cuda.tuning import observed, tuned
 from trt_converters._dtypes import ALL, FLOAT16, FLOAT32, FLOATS, INT32, INT64
 
 # Each reduction meets each size of element, signed and unsigned integers, and floats.
@@ -44,6 +45,26 @@ def test_any_shapes(target, data, shape, reduction):
     updates = data.draw(st.sampled_from([ordinary(INT64, domain, 1), 7]))
     skews = data.draw(st.tuples(*[st.integers(0, 1)] * 3))
     target.check("scatter", ordinary(INT64, shape), indices, updates, axis, reduction, skews=skews)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reduction"), [("float32", "add"), ("int8", "mul"), ("float16", "max"), ("float64", "max")]
+)
+def test_tiles_in_shared_memory(target, dtype, reduction):
+    """Many slices to a block and a last block with fewer; a slice that fills one; whole rows of updates."""
+    longest, random = 2**15 // max(np.dtype(dtype).itemsize, 4), np.random.default_rng(0)
+    for shape, places, domain in [
+        ((150, 7), (150, 9), (150, 9)),
+        ((2, longest), (2, 3000), (2, 3000)),
+        ((9, 5, 33), (9, 8, 20), (9, 8, 20)),
+        ((9, 5, 33), (4,), (9, 4, 33)),
+    ]:
+        x, updates = (random.integers(-9, 9, each).astype(dtype) for each in (shape, domain))
+        indices = random.integers(-shape[1] - 2, shape[1] + 2, places)
+        with tuned(block=128, unroll=1, variant="tiles"), observed() as choices:
+            target.check("scatter", x, indices, updates, 1, reduction, skews=(1, 0, 1), out_skew=1)
+            target.check("scatter", x, indices[:-1], 1, 1, reduction)  # some slices get no update
+        assert choices[0].tuning.variant == "tiles"
 
 
 def test_indices_at_the_ends_of_their_range_are_dropped(target):

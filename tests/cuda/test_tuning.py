@@ -47,7 +47,7 @@ def test_a_small_array_reaches_nearly_every_multiprocessor(name):
 
 def test_a_plugin_has_loaded_whatever_a_shape_needs():
     tuning.store(
-        H100, {("pad_narrow", 4 * MB): Tuning(256, 4, "elements"), ("one_stream", MB): Tuning(64, 3)}
+        H100, {("pad_short_rows", 4 * MB): Tuning(256, 4, "elements"), ("one_stream", MB): Tuning(64, 3)}
     )
     for name, power in itertools.product(WORK, range(12, 34)):
         assert plan(name, 2**power).program in WORK[name][0].programs("sm_90")
@@ -58,6 +58,9 @@ def test_large_arrays_get_what_was_measured():
         for name in ("and", "shift", "linspace", "rows"):
             plan(name, 256 * MB)
     assert [choice.tuning[:2] for choice in choices] == [(512, 1), (256, 4), (512, 4), (256, 4)]
+    maps = kinds.Pad(FLOAT32, "constant", 3, ((0, 0, 0), (1, 1, 0), (1, 1, 0)))
+    (launch,) = maps.plan([(16384, 64, 64), ()], H100).launches
+    assert (launch.entry, launch.block[0]) == ("pad32", 128)
 
 
 def test_a_small_tensor_is_quantised_in_one_launch_without_a_workspace():
@@ -72,9 +75,16 @@ def test_winners_serve_their_architecture_near_their_size():
     assert [plan("and", size).launches[0].block[0] for size in (16 * KB, MB, 256 * MB)] == [128, 64, 512]
     assert plan("and", MB, Cpu(multiprocessors=132, arch="sm_80")).launches[0].block[0] == 128
     tuning.store(H100, {("many_streams", 4 * MB): Tuning(32, 1)})
-    tuning.store(H100, {("pad_narrow", MB): Tuning(256, 1, "list")})
+    tuning.store(H100, {("pad_short_rows", MB): Tuning(256, 1, "list")})
     assert plan("and", MB).launches[0].block[0] == 32
     assert plan("pad", MB).launches[0].entry == "pad32"
+
+
+def test_a_winner_is_for_calls_that_its_kernel_suits():
+    tuning.store(H100, {("quantize_tensor", 4 * MB): Tuning(128, 1, "cooperative")})
+    kind = kinds.Quantize(FLOAT32, "onnx", False)
+    first = [kind.plan([(size // 4,)], H100).launches[0] for size in (4 * MB, 24 * MB)]
+    assert [(x.entry, x.block[0]) for x in first] == [("quantize_cooperatively", 512), ("find_ranges", 256)]
 
 
 def test_a_direct_call_follows_a_new_winner(cpu):

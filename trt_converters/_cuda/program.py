@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from .. import _dtypes
 from .._dtypes import DType
 from .._errors import ConversionError, DTypeError
-from .tuning import Settings, Tuning, tuned  # noqa: F401
+from .tuning import Tuning, tuned  # noqa: F401  (the docs of 0.1.0 import `tuned` from here)
 
 Shape: TypeAlias = tuple[int, ...]
 Extent: TypeAlias = tuple[int, int, int]

@@ -45,7 +45,7 @@ class Family(NamedTuple):
     unrolls: tuple[int, ...] = (1, 2, 4)
 
 
-# "Measured" is at 256 MB on an H100: see docs/kernels.md.
+# "Measured" is at 256 MB on an H100: see docs/benchmarks.md.
 FAMILIES = {
     "one_stream": Family(Tuning(256, 4)),  # measured
     "many_streams": Family(Tuning(512, 1)),  # measured
@@ -54,6 +54,7 @@ FAMILIES = {
     "linspace": Family(Tuning(512, 4), (1, 4, 16)),  # measured
     "pad": Family(Tuning(128, 2)),  # measured, with the `list` variant
     "pad_narrow": Family(Tuning(128, 2)),
+    "pad_short_rows": Family(Tuning(128, 2)),
     "pad_long_rows": Family(Tuning(128, 2)),
     "quantize_rows": Family(Tuning(256, 4)),  # measured
     "quantize_tensor": Family(Tuning(256, 4)),  # measured
@@ -115,7 +116,10 @@ def observed() -> Iterator[list[Choice]]:
 
 def choose(gpu: Gpu, family: str, size: int, variants: Sequence[str] = ("",)) -> Tuning:
     """`size` is the bytes of the largest array. `variants` are those that suit the call, default first."""
-    tuning = Settings.tuning or _nearest_winner(gpu.arch, family, size) or _by_rule(gpu, family, size)
+    winner = _nearest_winner(gpu.arch, family, size)
+    if winner and winner.variant not in ("", *variants):  # its block and unrolling say nothing of the others
+        winner = None
+    tuning = Settings.tuning or winner or _by_rule(gpu, family, size)
     if tuning.variant not in variants:
         tuning = tuning._replace(variant=variants[0])
     if Settings.observer is not None:

@@ -31,10 +31,12 @@ MODES = {
 }
 _MAX_AXES = 8
 _AXIS_WORDS = 11
-_FAMILIES = ("pad", "pad_narrow", "pad_long_rows")
+_FAMILIES = ("pad", "pad_narrow", "pad_short_rows", "pad_long_rows")
 _ROW_ENTRIES = ("pad_packs", "pad_elements", "pad_runs")
+_SHORT_ROW_BYTES = 256  # below this, a large share of the packs cross a border
 _LONG_ROW_BYTES = 4096  # eight warps' packs, so that most warps meet no border
 _SMALL_BYTES = 2**20  # below this the slowest warp sets the time, and `runs` makes it wait for memory twice
+_LARGE_BYTES = 2**23
 
 
 class _Axis(NamedTuple):
@@ -188,7 +190,10 @@ def _elements_per_unroll(variant: str, dtype: DType) -> int:
 
 
 def _family(job: _Job) -> str:
-    if job.row * job.x.dtype.itemsize >= _LONG_ROW_BYTES:
+    row_bytes = job.row * job.x.dtype.itemsize
+    if row_bytes < _SHORT_ROW_BYTES:
+        return "pad_short_rows"
+    if row_bytes >= _LONG_ROW_BYTES:
         return "pad_long_rows"
     return "pad_narrow" if job.x.dtype.itemsize < 4 else "pad"
 
@@ -197,10 +202,19 @@ def _variants(job: _Job) -> list[str]:
     """The kernels that can do the job, the default first."""
     if job.index_bits > 32 or not all(_is_usual(axis, job.mode) for axis in job.axes):
         return ["list"]
-    is_long = _family(job) == "pad_long_rows" and job.result.nbytes >= _SMALL_BYTES
-    by_packs = ("runs", "packs") if is_long else ("packs", "runs")
-    fitting = [variant for variant in by_packs if job.row >= _elements_per_unroll(variant, job.x.dtype)]
-    return [*fitting, "elements", "list"]
+    fitting = [each for each in ("packs", "runs") if job.row >= _elements_per_unroll(each, job.x.dtype)]
+    preferred = _preferred_variant(job)
+    return sorted([*fitting, "elements", "list"], key=lambda variant: variant != preferred)
+
+
+def _preferred_variant(job: _Job) -> str:
+    """The kernel that was measured near the copy rate, and elsewhere the one with the fewest instructions."""
+    family, size = _family(job), job.result.nbytes
+    if family == "pad_long_rows" and size >= _SMALL_BYTES:
+        return "runs"
+    was_measured = family == "pad" and job.mode == "constant"
+    is_bytes = family == "pad_narrow" and job.x.dtype.itemsize == 1
+    return "list" if size >= _LARGE_BYTES and (was_measured or is_bytes) else "packs"
 
 
 def _is_usual(axis: _Axis, mode: str) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..._dtypes import ALL, BOOL, INT32, INT64, INTEGERS, DType
 from ..._errors import ConversionError, DTypeError
 from ..program import (
+    MAX_BLOCK,
     Plan,
     Program,
     Shape,
@@ -19,12 +20,14 @@ from ..program import (
     linear_launch,
     require_dtype,
 )
-from ..tuning import Gpu, choose
+from ..tuning import Gpu, Tuning, choose
 
 REDUCTIONS = {"none": "", "add": "Add", "mul": "Multiply", "min": "Minimum", "max": "Maximum"}
 _ON_BOOLS = {"add": "max", "mul": "min"}
 _X, _OUT, _WORKSPACE = 0, 3, 4
 _MAX_AXES = 8
+_TILE_BYTES, _TILE_UPDATES_AT_ONCE = 32 * 1024, 4  # as in `scatter_tiles`
+_TILE_IMBALANCE = 4  # the most that the updates may outnumber x's elements, or the other way round
 
 
 class _Axis(NamedTuple):
@@ -47,7 +50,7 @@ def program(dtype: DType, reduction: str) -> Program:
     element = f"u{8 * dtype.itemsize}" if is_signless else c_type(dtype)
     if not functor:
         return family_program("scatter.cu", element, ("claim", "assign"), None, ELEMENT=element)
-    entries = ("scatter", "widen", "narrow")
+    entries = ("scatter", "scatter_tiles", "widen", "narrow")
     return family_program(
         "scatter.cu", f"{functor} {element}", entries, None, ELEMENT=element, REDUCTION=functor
     )
@@ -100,6 +103,24 @@ def _axes(x: Shape, indices: Shape, updates: Shape, axis: int) -> list[_Axis]:
     return merged
 
 
+def _suits_tiles(x: Spec, indices: Shape, axis: int, count: int) -> bool:
+    """Whether each slice of x from the axis inwards fits in a tile, and has its fair share of the updates."""
+    return (
+        math.prod(x.dims[axis:]) * max(x.dtype.itemsize, 4) <= _TILE_BYTES
+        and (len(indices) == 1 or indices[:axis] == x.dims[:axis])
+        and max(count, x.size) <= _TILE_IMBALANCE * min(count, x.size)
+    )
+
+
+def _tiles(x: Spec, axis: int, count: int, tuning: Tuning) -> tuple[int, int, int]:
+    """A block's elements of x, its updates and its threads."""
+    size, slices = math.prod(x.dims[axis:]), math.prod(x.dims[:axis])
+    at_once = tuning.unroll * _TILE_UPDATES_AT_ONCE
+    together = max(min(tuning.block * at_once, _TILE_BYTES // max(x.dtype.itemsize, 4)) // size, 1)
+    threads = 32 * ceil_div(together * size, 32 * at_once)
+    return together * size, together * count // slices, min(max(threads, tuning.block), MAX_BLOCK)
+
+
 def plan(
     x: Spec, indices: Spec, updates: Spec, axis: int, reduction: str, gpu: Gpu, wraps: bool = True
 ) -> Plan:
@@ -115,12 +136,18 @@ def plan(
     if not count or not x.size:
         return Plan(code, inputs, (x,), (), workspace=0, in_place=(_X,), copied=copy if x.size else ())
 
-    tuning, length = choose(gpu, "scatter", count * x.dtype.itemsize), x.dims[axis]
+    has_tiles = reduction != "none" and _suits_tiles(x, indices.dims, axis, count)
+    tuning = choose(gpu, "scatter", count * x.dtype.itemsize, ("global", "tiles")[: 1 + has_tiles])
+    length = x.dims[axis]
+    tile_size, tile_count, tile_threads = _tiles(x, axis, count, tuning) if has_tiles else (0, 0, 0)
     words = [x.size, count, tuning.unroll, indices.dtype == INT64, updates.shape is None]
-    words += [length, math.prod(x.dims[axis + 1 :]), length * wraps, len(axes)]
+    words += [length, math.prod(x.dims[axis + 1 :]), length * wraps, tile_size, tile_count, len(axes)]
     words += [word for each in axes for word in (*divider(each.length), *each[1:])]
     words += [0] * (6 * (_MAX_AXES - len(axes)))
     constants, workspace = struct.pack(f"{len(words)}Q", *words), workspace_bytes(x, reduction)
+    if tuning.variant == "tiles":
+        launch = linear_launch("scatter_tiles", ceil_div(x.size, tile_size), tile_threads, constants)
+        return Plan(code, inputs, (x,), launch, workspace=0, in_place=(_X,))
     zeroed: tuple[tuple[int, int], ...] = ()
     if reduction == "none":
         steps, zeroed = {"claim": count, "assign": count}, ((_WORKSPACE, workspace),)
