@@ -28,6 +28,7 @@ Result = dict[str, Any]
 def run_onnxruntime(model: onnx.ModelProto, feeds: Feeds, optimise: bool = False) -> list[Array]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options.enable_mem_reuse = False  # it trusts declared lengths, which ONNX infers wrongly after a DFT
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)

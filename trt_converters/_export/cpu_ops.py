@@ -223,6 +223,7 @@ def open_session(model: bytes | str, base_dir: os.PathLike[str] | None = None, t
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4  # errors arrive as exceptions
     options.enable_cpu_mem_arena = False
+    options.enable_mem_reuse = False  # it trusts declared lengths, which ONNX infers wrongly after a DFT
     options.intra_op_num_threads = threads
     if base_dir is not None:
         options.add_session_config_entry(

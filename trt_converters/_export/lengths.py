@@ -16,6 +16,7 @@ from .writer import Form, Writer
 
 _MAX_DEPTH = 32
 _MAX_ELEMENTS = 64
+_KEEP_VALUES = ("CAST", "IDENTITY", "SHUFFLE", "SQUEEZE", "UNSQUEEZE")
 _LAYER_OPS: dict[str, Any] = {"MAX": max, "MIN": min, "FLOOR_DIV": operator.floordiv}
 _ONNX_OPS: dict[str, Any] = {"Max": max, "Min": min, "Div": operator.floordiv, "Mod": operator.mod}
 
@@ -102,7 +103,7 @@ def _trace(writer: Writer, tensor: ITensor, depth: int) -> list[Length] | None:
         return lengths_of(layer.get_input(0))
     if kind == "CONDITIONAL_INPUT":
         return values_of(writer, layer.get_input(0), depth)
-    if kind not in ("CAST", "IDENTITY", "SHUFFLE", "CONCATENATION", "GATHER", "SLICE", "ELEMENTWISE"):
+    if kind not in (*_KEEP_VALUES, "CONCATENATION", "GATHER", "SLICE", "ELEMENTWISE"):
         return None
     inputs = inputs_of(layer)
     if not all(x is not None and _is_small_integer(x) and len(shape_of(x)) <= 1 for x in inputs):

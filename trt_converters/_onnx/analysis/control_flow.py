@@ -107,6 +107,8 @@ def _output_types(node: Node) -> list[tuple[Tensor, Entries | None]]:
         branches = zip(
             node.bodies["then_branch"].results, node.bodies["else_branch"].results, node.outputs, strict=True
         )
+        if node.inputs[0].is_constant:  # the other branch may be of any rank
+            return [(a, a.dims) if node.inputs[0].constant.all() else (b, b.dims) for a, b, _ in branches]
         return [(a, _common(a.dims, b.dims)) for a, b, _ in branches]
     results = node.bodies["body"].results
     if node.op_type == "Loop":

@@ -107,6 +107,8 @@ def entries_of(tensor: Tensor | None) -> Entries | None:
 
 def output_dims(node: Node, index: int, inferred: Entries | None, signature: Hashable) -> Entries | None:
     """ONNX's dims for an output, completed. Nodes of one signature get the same symbols where they must."""
+    if inferred and node.op_type == "DFT":
+        inferred = _transformed(node, inferred)
     if inferred is not None and None not in inferred:
         return inferred
     own = _own_dims(node, index) if node.input(0) is not None else None
@@ -131,6 +133,18 @@ def output_dims(node: Node, index: int, inferred: Entries | None, signature: Has
         symbols.setdefault(axis, new_symbol(*sources)) if dim is None else dim
         for axis, dim in enumerate(dims)
     )
+
+
+def _transformed(node: Node, inferred: Entries) -> Entries:
+    """Given a `dft_length` that is no constant, ONNX infers that the axis keeps its length."""
+    if node.input(1) is None or node.inputs[1].is_constant:
+        return inferred
+    (axis,) = entries_of(node.input(2)) or (node.attributes.get("axis", -2),)
+    if not isinstance(axis, int):
+        return (None,) * (len(inferred) - 1) + inferred[-1:]
+    is_halved = node.attributes["onesided"] and not node.attributes["inverse"]
+    (length,) = (None,) if is_halved else entries_of(node.inputs[1]) or (None,)
+    return tuple(length if at == axis % len(inferred) else dim for at, dim in enumerate(inferred))
 
 
 def _own_dims(node: Node, index: int) -> Entries | None:
