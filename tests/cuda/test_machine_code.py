@@ -8,10 +8,10 @@ import pytest
 import trt_converters as tc
 from benchmarks import instructions
 from benchmarks.instructions import path_length
-from trt_converters._cuda import nvrtc, precompile
+from trt_converters._cuda import nvrtc, precompile, tracing
 from trt_converters._cuda.plans import elementwise
 from trt_converters._cuda.tuning import Tuning
-from trt_converters._dtypes import FLOAT32, INT32, INT64
+from trt_converters._dtypes import FLOAT32, FLOAT64, INT32, INT64
 
 ARCHITECTURES = ["sm_80", "sm_90", "sm_120"]
 PROGRAMS = precompile.all_programs()
@@ -104,6 +104,13 @@ def test_int64_floor_divide_and_remainder_divide_once(disassembler):
     assert counts[0] > 0 and counts == counts[:1] * 3
     truncating, *flooring = map(path_length, listings)
     assert max(flooring) < 1.25 * truncating
+
+
+def test_a_fused_kernel_still_rounds_each_product(disassembler):
+    for dtype in (FLOAT32, FLOAT64):
+        formula = tracing.trace(lambda a, b: a * b + a, [dtype] * 2).formula
+        listing = disassemble(disassembler, formula.function().program(Tuning(unroll=1)), "sm_90")
+        assert re.search(r"\b[FD]MUL\b", listing) and not re.search(r"\b[FD]FMA\b", listing)
 
 
 def test_the_count_of_instructions_follows_the_wide_path():

@@ -6,7 +6,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator, op_run
 
 import trt_converters as tc
-from tests.cuda.harness import assert_same_bits, ordinary, random_bits
+from tests.cuda.harness import assert_same_bits, extremes, ordinary, random_bits
 from tests.onnx_models.harness import from_text
 from trt_converters._cuda.emulator import Cpu
 from trt_converters._cuda.formula import MAX_INPUTS, MAX_OUTPUTS, MAX_STEPS
@@ -107,6 +107,15 @@ def test_dtypes_ranks_and_outputs_of_several_shapes(cpu):
         )
 
 
+def test_ops_of_several_steps_at_the_extremes(cpu):
+    model = from_text(
+        """g (double[n] x) => (float[n] s, float[n] p, bool[n] nan) {
+        f = Cast<to = 1>(x)  s = Sign(f)  p = PRelu(f, slope)  nan = IsNaN(f) }""",
+        slope=np.float32(0.25),
+    )
+    check(model, {"x": extremes(FLOAT64)}, 1)
+
+
 def test_a_path_through_another_op_splits_a_region(cpu):
     """`early` is ready at once, and still belongs with the second kernel. `side` is read between them."""
     model = from_text(
@@ -154,7 +163,7 @@ def test_a_region_beyond_the_limits_is_cut(cpu, many):
 
 
 def test_a_region_is_cut_by_its_steps_and_not_its_nodes():
-    count = MAX_STEPS // 4 + 1  # a Sign takes four
+    count = MAX_STEPS // 5 + 1  # a Sign takes five
     body = " ".join(f"t{k + 1} = Sign(t{k})" for k in range(count))
     model = from_text(f"g (double[2] t0) => (double[2] y) {{ {body}  y = Neg(t{count}) }}")
     assert plugins_in(tc.rewrite(model, kernels=True).graph) == 2

@@ -91,7 +91,7 @@ def _add_steps(builder: FormulaBuilder, node: Node, operands: Sequence[int | Non
             return apply("where", apply("less", x, builder.number(dtype, 0)), apply("multiply", *given), x)
         case "Sign":
             zero, one = builder.number(dtype, 0), builder.number(dtype, 1)
-            not_negative = apply("where", apply("greater", x, zero), one, x)
+            not_negative = apply("where", apply("greater", x, zero), one, apply("abs", x))  # -0 gives 0
             return apply("where", apply("less", x, zero), apply("negative", one), not_negative)
     raise ConversionError(f"no kernel computes {op}")
 
