@@ -5,7 +5,7 @@ import copy
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
-from ..structure import all_nodes
+from ..structure import all_nodes, domain_of
 from .editing import Nodes, graphs_of, inferred_types, replace_nodes
 
 # For each product of bytes, the indices of its weights and of their zero points.
@@ -16,6 +16,7 @@ _WEIGHTS = {
     "QAttention": ((1, 7),),
     "DynamicQuantizeLSTM": ((1, 9), (2, 11)),
 }
+_SIGNALS = {"DFT": (0,), "STFT": (0, 2)}  # the float inputs
 
 
 def without_accuracy_level(model: ModelProto) -> ModelProto | None:
@@ -60,6 +61,32 @@ def with_unsigned_weights(model: ModelProto) -> ModelProto | None:
         return [*new.nodes, node]
 
     if not any(map(saturates, all_nodes(model.graph.node))):
+        return None
+    model = copy.deepcopy(model)
+    for graph in graphs_of(model):
+        replace_nodes(graph, replace)
+    return model
+
+
+def with_precise_transforms(model: ModelProto) -> ModelProto | None:
+    """None unless it has a DFT or STFT. In float32, onnxruntime's is 0.2% off at 20,000 points."""
+
+    def is_transform(node: NodeProto) -> bool:
+        return node.op_type in _SIGNALS and not domain_of(node.domain)
+
+    def replace(node: NodeProto) -> list[NodeProto]:
+        if not is_transform(node):
+            return [node]
+        new, signal, result = Nodes(f"{node.output[0]}/float64"), node.input[0], node.output[0]
+        for at, name in enumerate(node.input):
+            if name and at in _SIGNALS[node.op_type]:
+                node.input[at] = new.add("Cast", name, to=TensorProto.DOUBLE)
+        node.output[0] = f"{result}/float64"
+        new.nodes.append(node)
+        new.add("CastLike", node.output[0], signal, to_name=result)
+        return new.nodes
+
+    if not any(map(is_transform, all_nodes(model.graph.node))):
         return None
     model = copy.deepcopy(model)
     for graph in graphs_of(model):
