@@ -156,7 +156,7 @@ def projected(mask=None, past=None, bias=None, dtype=f32, widths=(32, 32, 32), o
     inputs = x, matrix, weights(sum(widths), dtype=dtype), mask, past, bias
     if len(set(widths)) > 1:
         options["qkv_hidden_sizes"] = widths
-    return fused_node("Attention", *inputs, outputs=outputs, num_heads=2, dynamic=[0, 1], **options)
+    return fused_node("Attention", *inputs, outputs=outputs, dynamic=[0, 1], **{"num_heads": 2, **options})
 
 
 PROJECTED = {
@@ -169,6 +169,8 @@ PROJECTED = {
         "mask_filter_value": -3.0,
     },
     "causal": {"unidirectional": 1, "outputs": "yp"},
+    "float16 mask of keys": {"mask": i32([5, 2]), "dtype": f16, "widths": (64, 64, 64), "num_heads": 4},
+    "one head with a bias": {"bias": normal(2, 1, 5, 5), "num_heads": 1},
     "causal with a mild mask": {"unidirectional": 1, "mask": KEPT, "mask_filter_value": -1.0},
     "past": {"unidirectional": 1, "past": normal(2, 2, 2, 2, 16), "mask": i32([5, 4]), "outputs": "yp"},
 }
@@ -177,6 +179,12 @@ PROJECTED = {
 @pytest.mark.parametrize("case", PROJECTED)
 def test_attention(case):
     assert_converts(*projected(**PROJECTED[case]), build=case in ("past", "ends and starts"))
+
+
+def test_a_filter_value_of_minus_infinity_gives_no_nan():
+    model, feeds = projected(mask=KEPT, mask_filter_value=-np.inf)
+    expected = run_on_one_thread(*projected(mask=KEPT, mask_filter_value=-3e38))
+    assert_converts(model, feeds, *expected, build=False)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
@@ -190,7 +198,8 @@ def test_quantized_attention(dtype):
 
 def multi_head(key=(2, 5, 32), value=(2, 5, 32), extra=(), query=(2, 3, 32), dtype=f32, **options):
     x = (shape and normal(*shape, dtype=dtype, scale=1 + i) for i, shape in enumerate((query, key, value)))
-    model, feeds = fused_node("MultiHeadAttention", *x, *extra, num_heads=2, dynamic=[0, 1], **options)
+    options.setdefault("num_heads", 2)
+    model, feeds = fused_node("MultiHeadAttention", *x, *extra, dynamic=[0, 1], **options)
     for scores in model.graph.output[3:]:  # whose type is free
         scores.type.tensor_type.elem_type = TensorProto.FLOAT
     return model, feeds
@@ -279,8 +288,10 @@ def test_rotary_embedding(shape, positions, width, options):
         group_query(dtype=bfloat16, local_window_size=2, sinks=weights(4, dtype=bfloat16)),
         projected(dtype=f16, mask=i32([5, 2])),
         multi_head(dtype=bfloat16, unidirectional=1),
+        multi_head(dtype=f16, query=(2, 1, 32)),
+        multi_head((2, 5, 80), (2, 5, 80), query=(2, 1, 80), dtype=f16, num_heads=4),
     ],
-    ids=["softcap", "sinks", "Attention", "MultiHeadAttention"],
+    ids=["softcap", "sinks", "Attention", "MultiHeadAttention", "a step of 2 heads", "a step of size 20"],
 )
 def test_reaches_the_fused_kernel(node):
     model, feeds = node
@@ -300,6 +311,13 @@ def test_reaches_the_fused_kernel(node):
         (
             multi_head(extra=(None, None, None, *PASTS, i32([1]), np.zeros((2, 1, 2), i32))),
             "cache_indirection",
+        ),
+        (multi_head((2, 2, 3, 16), (2, 2, 3, 16), (None, None, None, *PASTS)), "cannot have a past"),
+        (
+            fused_node(
+                "RotaryEmbedding", normal(2, 4, 3, 16), np.int64([0]), *tables(16), rotary_embedding_dim=8
+            ),
+            "rotary_embedding_dim is 8",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

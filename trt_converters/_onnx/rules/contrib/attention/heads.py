@@ -66,14 +66,28 @@ def attend(
     """softmax(query keyᵀ + bias) value, for a scaled query. Each head of keys serves a run of query heads."""
     sizes = [static_length(x, 3) for x in (query, key, value)]
     size = max(*sizes, _SMALLEST_FUSED_HEAD)
-    if query.dtype == FLOAT32 or softcap or size > _LARGEST_FUSED_HEAD:  # which TensorRT's Attention refuses
+    size += -size % 8  # or the builder fails for a profile of one query
+    if query.dtype == FLOAT32 or size > _LARGEST_FUSED_HEAD:  # TensorRT has no fused kernel for these
         return attend_by_scores(graph, scores(graph, query, key, bias, softcap), value)
-    padded = (
+    query, key, value = (
         x if own == size else graph.Pad(x, [0] * 7 + [size - own])
         for x, own in zip((query, key, value), sizes, strict=True)
     )
-    y = graph.Attention(*padded, bias, scale=1.0)
+    if softcap or not _suits_attention_op(query, bias):
+        y = attend_by_scores(graph, scores(graph, query, key, bias, softcap), value)
+    else:
+        y = graph.Attention(query, key, value, bias, scale=1.0)
     return y if sizes[2] == size else graph.Slice(y, [0], [sizes[2]], [3])
+
+
+def _suits_attention_op(query: Tensor, bias: Tensor | None) -> bool:
+    """The op shares keys among heads without a copy. Spelled-out attention reaches the same kernel.
+
+    With under four heads, TensorRT-RTX cannot build the op for a profile of one query. onnxruntime's op
+    needs a row of bias for each query, which the engine would write out.
+    """
+    has_one_row = bias is not None and bias.shape is not None and bias.shape[2] == 1
+    return static_length(query, 1) >= 4 and (not has_one_row or query.shape[2] == 1)
 
 
 def attend_by_scores(graph: Graph, scores: Tensor, value: Tensor) -> Tensor:
@@ -89,7 +103,11 @@ def scores(graph: Graph, query: Tensor, key: Tensor, bias: Tensor | None, softca
     elif softcap:  # the fused kernel takes Exp, but not Tanh
         growth = graph.Exp(graph.Mul(graph.cast(products, FLOAT32), 2 / softcap))
         products = graph.Sub(softcap, graph.Div(2 * softcap, graph.Add(growth, 1)))
-    return products if bias is None else graph.Add(products, graph.cast(bias, products.dtype))
+    if bias is None:
+        return products
+    total = graph.Add(products, graph.cast(bias, products.dtype))
+    # One head, and a bias with a dynamic number of them, leave that axis unknown.
+    return total if graph.length(total, 1).is_constant else graph.Reshape(total, [0, 1, 0, 0])
 
 
 def _for_each_head(graph: Graph, x: Tensor, like: Tensor) -> Tensor:
@@ -100,5 +118,5 @@ def _for_each_head(graph: Graph, x: Tensor, like: Tensor) -> Tensor:
 
 
 def finite(value: float, dtype: DType) -> Array:
-    """A score in a dtype, no lower than that of a hidden key."""
-    return np.array(max(value, _HIDDEN_SCORE[dtype]), dtype)
+    """A finite score in a dtype, no lower than that of a hidden key."""
+    return np.array(max(value, _HIDDEN_SCORE[dtype], float(np.finfo(FLOAT32).min)), dtype)

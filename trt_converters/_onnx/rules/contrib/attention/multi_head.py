@@ -82,6 +82,8 @@ def multi_head_attention(graph: Graph, node: Node, *_: Tensor) -> list[Tensor | 
     mask, attention_bias, past_key, past_value = map(node.input, range(4, 8))
     if node.input(9) is not None:
         raise ConversionError("cache_indirection, for beam search, is not converted")
+    if past_key is not None and _has_cached_keys(node):
+        raise ConversionError("a key of rank 4 is a cache already, and cannot have a past")
     query, key, value = _heads(graph, node)
     if past_key is None or (count := node.input(8)) is None:
         key, value = presents = _append(graph, past_key, key), _append(graph, past_value, value)
@@ -96,12 +98,17 @@ def multi_head_attention(graph: Graph, node: Node, *_: Tensor) -> list[Tensor | 
     query = scale_query(graph, node, query)
     if not is_read(node, 3):
         return [merge_heads(graph, attend(graph, query, key, value, bias)), *presents]
+    if end is not None:
+        raise ConversionError("the output qk beside past_sequence_length is not converted")
     shown = scores(graph, query, key, bias)
     y = merge_heads(graph, attend_by_scores(graph, shown, value))
     shown = graph.Max(shown, ml_dtypes.finfo(y.dtype).min)  # onnxruntime's score for a hidden key
-    if end is not None:
-        raise ConversionError("the output qk beside past_sequence_length is not converted")
     return [y, *presents, graph.cast(shown, node.outputs[3].dtype or y.dtype)]
+
+
+def _has_cached_keys(node: Node) -> bool:
+    """Whether key and value come split into heads, and with their bias, as cross-attention keeps them."""
+    return node.input(1) is not None and rank_of(node.inputs[1]) == 4
 
 
 def _heads(graph: Graph, node: Node) -> list[Tensor]:
@@ -120,8 +127,7 @@ def _heads(graph: Graph, node: Node) -> list[Tensor]:
     sizes = size, size, (parts[2].shape or ())[3] or size
     parts = [graph.Reshape(x, [0, heads, 0, size]) for x, size in zip(parts, sizes, strict=True)]
     if bias is not None:
-        is_cached = given[1] is not None and rank_of(given[1]) == 4  # then key and value have theirs already
-        for index, size in enumerate(sizes[:1] if is_cached else sizes):
+        for index, size in enumerate(sizes[:1] if _has_cached_keys(node) else sizes):
             start = heads * sum(sizes[:index])
             share = graph.Reshape(graph.Slice(bias, [start], [start + heads * size]), [heads, 1, size])
             parts[index] = graph.Add(parts[index], share)

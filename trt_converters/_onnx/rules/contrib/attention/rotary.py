@@ -28,9 +28,13 @@ def rotary_embedding(
     options = node.attributes
     if options.get("is_packed_batching"):
         raise ConversionError("is_packed_batching is not converted")
+    width = 2 * static_length(cos, 1)
+    if (given := options.get("rotary_embedding_dim") or width) != width:
+        # onnxruntime then reads the tables as if their rows were shorter.
+        raise ConversionError(f"its rotary_embedding_dim is {given}, but its tables cover {width} features")
     heads = x
     if rank_of(x) == 3:
-        count = options.get("num_heads") or static_length(x, 2) // (2 * static_length(cos, 1))
+        count = options.get("num_heads") or static_length(x, 2) // width
         heads = split_heads(graph, x, count)
     if rank_of(positions) < 2:  # the position of the first token
         positions = graph.Add(positions, iota(graph, graph.length(heads, 2)))
