@@ -94,6 +94,26 @@ FORMS = {
         "z = Abs(x) p = Mul(x, z) dot = ReduceSum(p, last) a = ReduceL2<axes = [-1]>(x) "
         "b = ReduceL2<axes = [-1]>(z) n = Mul(a, b) y = Div(dot, n)",
     ),
+    "L1": (ANY, "z = Div(x, small) n = ReduceL1<axes = [-1]>(z) y = Div(z, n)"),
+    "L2 by Einsum": (
+        ANY,
+        't = Einsum<equation = "abc,abc->ab">(x, x) n = Sqrt(t) k = Unsqueeze(n, last) y = Div(x, k)',
+    ),
+    "L2 by MatMul": (
+        ANY,
+        "column = Unsqueeze(x, last) row = Transpose<perm = [0, 1, 3, 2]>(column) t = MatMul(row, column) "
+        "k = Squeeze(t, last) e = Add(k, epsilon) n = Sqrt(e) y = Div(x, n)",
+    ),
+    "a length, square by square": (
+        ANY,
+        "z = Relu(x) w = Neg(x) a = Mul(x, x) b = Pow(z, two) c = Mul(w, w) ab = Add(a, b) t = Add(ab, c) "
+        "y = Sqrt(t)",
+    ),
+    "a power pool": (
+        ANY,
+        "q = Pow(x, two) p = AveragePool<kernel_shape = [2]>(q) s = Sign(p) a = Abs(p) t = Mul(s, a) "
+        "y = Sqrt(t)",
+    ),
     "softmax": (SOFTMAX, "z = Mul(x, small) e = Exp(z) t = ReduceSum(e, last) y = Div(e, t)"),
     "masked softmax": (
         ANY,
@@ -171,5 +191,6 @@ def test_what_cannot_overflow_is_untouched():
         assert ANY not in {finding.rule for finding in check(model_of(body, "float"))}
     assert_untouched(model_of(FORMS["TorchScript and Paddle"][1], "float"))
     assert_untouched(model_of(CENTRED + "y = Mul(d, gain)"))
+    assert_untouched(model_of("t = Transpose<perm = [0, 2, 1]>(x) y = MatMul(x, t)"))
     in_float32 = "w = Cast<to = 1>(x) q = Mul(w, w) v = ReduceMean<axes = [-1]>(q) s = Sqrt(v) u = Div(w, s) "
     assert_untouched(model_of(in_float32 + "y = Cast<to = 10>(u)"))

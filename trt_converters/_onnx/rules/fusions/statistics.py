@@ -17,33 +17,14 @@ from ...nodes import Node
 from ...registry import onnx_expansion
 from ...tensors import Tensor
 
-_SQUARING_SUMS = {"ReduceL2", "ReduceSumSquare"}
-_SUMS = {
-    "AveragePool",
-    "CumSum",
-    "GlobalAveragePool",
-    "ReduceLogSum",
-    "ReduceMean",
-    "ReduceSum",
-    *_SQUARING_SUMS,
-}
+_NORMS = {"ReduceL1", "ReduceL2", "ReduceSumSquare"}
+_SUMS = {"AveragePool", "CumSum", "GlobalAveragePool", "ReduceLogSum", "ReduceMean", "ReduceSum", *_NORMS}
+_PRODUCTS = {"Einsum", "MatMul"}
 _MOVES = {"Cast", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice", "Squeeze", "Tile"}
 _MOVES |= {"CastLike", "Transpose", "Unsqueeze"}
 _COMBINATIONS = {"Add", "Concat", "Div", "Mul", "Sub", "Sum", "Where"}
-_STEPS = {
-    "Abs",
-    "BatchNormalization",
-    "Clip",
-    "Log",
-    "Max",
-    "Min",
-    "Neg",
-    "Pow",
-    "Reciprocal",
-    "Relu",
-    "Sqrt",
-}
-_STEPS |= _MOVES | _COMBINATIONS
+_STEPS = {"Abs", "BatchNormalization", "Clip", "Log", "Max", "Min", "Neg", "Pow", "Reciprocal", "Relu"}
+_STEPS |= {"Sign", "Sqrt", *_MOVES, *_COMBINATIONS}
 _FARTHEST_TERM = 5  # nodes from a sum back to a square: enough for a cast, a reshape, a mask and a weight
 
 _WIDENED: WeakKeyDictionary[Model, WeakSet[Node]] = WeakKeyDictionary()
@@ -98,13 +79,38 @@ def _products(node: Node) -> list[Node]:
     return []
 
 
+def _before_moves(x: Tensor) -> Tensor:
+    while x.producer is not None and _is(x.producer, _MOVES):
+        x = x.producer.inputs[0]
+    return x
+
+
+def _leads_to_root(node: Node, reach: int = _FARTHEST_TERM) -> bool:
+    readers = node.outputs[0].consumers if reach else ()
+    return any(_is(r, ["Sqrt"]) or (_is(r, _STEPS) and _leads_to_root(r, reach - 1)) for r in readers)
+
+
+def _is_squared_length(node: Node) -> bool:
+    """x·x as a product, or a² + b². Only with a root after it: a Gram matrix is to stay in float16."""
+    if _is(node, _PRODUCTS):
+        is_one = len(node.inputs) == 2 and _before_moves(node.inputs[0]) is _before_moves(node.inputs[1])
+    else:
+        is_one = _is(node, ["Add"]) and sum(map(_grows, _sources(node))) == 2
+    return is_one and _leads_to_root(node)
+
+
+def _is_term(x: Tensor, reader: Node) -> bool:
+    """A further square, as c² is in a² + b² + c²."""
+    return reader.op_type == "Add" and x.producer is not None and _grows(x.producer)
+
+
 def _statistics(nodes: Iterable[Node]) -> set[Node]:
     found: set[Node] = set()
     for node in nodes:
-        if _is(node, _SUMS):
+        if _is(node, _SUMS) or _is_squared_length(node):
             found.add(node)
         elif _is(node, _STEPS) and not found.isdisjoint(_sources(node)):
-            others = (x for x in _operands(node) if x.producer not in found)
+            others = (x for x in _operands(node) if x.producer not in found and not _is_term(x, node))
             if all(x.is_constant or x.from_shapes or x.size == 1 for x in others):
                 found.add(node)
     return found
@@ -115,7 +121,7 @@ def _nodes_to_widen(model: Model) -> WeakSet[Node]:
     pending = [
         node
         for node in statistics
-        if node.op_type in _SQUARING_SUMS or (node.op_type in _SUMS and _terms(node))
+        if node.op_type in _NORMS or (node.op_type in _SUMS and _terms(node)) or _is_squared_length(node)
     ]
     found: WeakSet[Node] = WeakSet()
     while pending:
@@ -127,6 +133,7 @@ def _nodes_to_widen(model: Model) -> WeakSet[Node]:
         if node.op_type in _SUMS:
             pending += _terms(node) or _products(node)
         if node in statistics:
+            pending += [x.producer for x in _operands(node) if _is_term(x, node)]
             result = node.outputs[0]
             pending += [r for r in result.consumers if _is(r, _STEPS | _SUMS) and result in _operands(r)]
     return found
@@ -159,7 +166,9 @@ def _before_rounding(x: Tensor) -> Tensor | None:
     return cast.inputs[0] if cast.inputs[0].dtype == FLOAT32 else None
 
 
-@onnx_expansion(sorted({"Exp", *_SUMS, *_STEPS}), when=_may_overflow, kind="miscomputed", priority=1)
+@onnx_expansion(
+    sorted({"Exp", *_SUMS, *_PRODUCTS, *_STEPS}), when=_may_overflow, kind="miscomputed", priority=1
+)
 def float32_statistics(graph: Graph, node: Node, *inputs: Tensor) -> Tensor:
     """Each result is also rounded to float16, for any reader outside. Most of those casts go unread."""
     wide = [_before_rounding(x) or graph.cast(x, FLOAT32) if x and x.dtype == FLOAT16 else x for x in inputs]

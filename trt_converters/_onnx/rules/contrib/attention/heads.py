@@ -87,7 +87,7 @@ def _suits_attention_op(query: Tensor, bias: Tensor | None) -> bool:
     needs a row of bias for each query, which the engine would write out.
     """
     has_one_row = bias is not None and bias.shape is not None and bias.shape[2] == 1
-    return static_length(query, 1) >= 4 and (not has_one_row or query.shape[2] == 1)
+    return static_length(query, 1) >= 4 and (not has_one_row or (query.shape or ())[2] == 1)
 
 
 def attend_by_scores(graph: Graph, scores: Tensor, value: Tensor) -> Tensor:
