@@ -11,7 +11,6 @@ import pytest
 import trt_converters as tc
 from tests.cli.models import make, masking, save
 from trt_converters._backend import is_rtx
-from trt_converters._cuda import precompile
 from trt_converters._onnx.parse import parse
 from trt_converters._ops.registry import OPS
 
@@ -200,10 +199,9 @@ def test_doctor_without_tensorrt():
     assert "needs TensorRT and onnx" in result.stdout
 
 
-def test_compile_kernels(cli, monkeypatch):
-    few = precompile.all_programs()[:1]
-    monkeypatch.setattr(precompile, "all_programs", lambda arch: few)
-    assert cli("compile-kernels", "--arch", "sm_90", "--out", "cubins").status == 0
+def test_compile_kernels(cli):
+    assert cli("compile-kernels", "--arch", "sm_90", "--out", "cubins", "--only", "mnn_f16$").status == 0
+    assert "matches no program" in cli("compile-kernels", "--arch", "sm_90", "--only", "nothing").err
     assert [path.read_bytes()[:4] for path in Path("cubins").glob("dynamic_quant*.cubin")] == [b"\x7fELF"]
     status, _, err = cli("compile-kernels", "--arch", "hopper")
     assert status == 1

@@ -50,6 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     kernels = command("compile-kernels", "kernels:compile_all", "compile the CUDA kernels into the cache")
     kernels.add_argument("--arch", metavar="sm_90", help="default: that of this machine's GPU")
     kernels.add_argument("--out", type=Path, metavar="DIR", help="also write <family>*.cubin files here")
+    kernels.add_argument("--only", type=_regex, default="", metavar="REGEX", help="such as quant or add_f32")
     ops = command("ops", "ops:show", "list the converters, by dtype and by lowering")
     rules = command("rules", "rules:show", "list the rules of rewrite, by the names that --disable takes")
     _add_converters(rules)
@@ -160,6 +161,13 @@ def _not_negative(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"expected a number that is not negative, got {text!r}")
+
+
+def _regex(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a regular expression: {error}") from None
 
 
 def _size(text: str) -> int:

@@ -6,7 +6,7 @@ from tqdm import tqdm
 
 from .._cuda import device
 from .._cuda.precompile import compile_kernels
-from .._errors import UnavailableError
+from .._errors import Error, UnavailableError
 from .output import count
 
 
@@ -23,6 +23,8 @@ def compile_all(arguments: Namespace) -> int:
             bar.total = total
             bar.update(done - bar.n)
 
-        paths = compile_kernels(arch, arguments.out, advance)
+        paths = compile_kernels(arch, arguments.out, advance, arguments.only)
+    if not paths:
+        raise Error("--only matches no program. Their names are like elementwise_add_u32.")
     print(f"{count(len(paths), 'program')} for {arch} are in {paths[0].parent}.")
     return 0

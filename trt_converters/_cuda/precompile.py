@@ -1,6 +1,7 @@
 """Compiling every kernel ahead of time."""
 
 import os
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,12 +19,15 @@ def all_programs(arch: str = "sm_90") -> list[Program]:
 
 
 def compile_kernels(
-    arch: str, out: Path | None = None, progress: Callable[[int, int], object] | None = None
+    arch: str,
+    out: Path | None = None,
+    progress: Callable[[int, int], object] | None = None,
+    only: str | re.Pattern[str] = "",
 ) -> list[Path]:
     """Fill the cache for an architecture such as "sm_90", and return the entries' paths.
 
     With `out`, write `<family>_<variant>.cubin` files there too, and return those.
-    `progress(done, total)` is called after each program.
+    `progress(done, total)` is called after each program. `only` is a pattern for their names.
     """
     nvrtc.require_architecture(arch)
     if out is not None:
@@ -36,7 +40,7 @@ def compile_kernels(
             write_atomically(path, cubin)
         return path
 
-    programs, paths = all_programs(arch), []
+    programs, paths = [x for x in all_programs(arch) if re.search(only, x.name)], []
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))  # NVRTC runs without the GIL
     try:
         for path in pool.map(compile_one, programs):
