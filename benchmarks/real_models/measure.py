@@ -18,6 +18,8 @@ from trt_converters._backend import Network
 from trt_converters._dtypes import Array
 from trt_converters._engine.build import build_network
 from trt_converters._onnx.parse import parse
+from trt_converters._onnx.verify.randomness import random_nodes, without_randomness
+from trt_converters._onnx.verify.shortcuts import with_int64_indices, with_precise_transforms
 
 from . import models  # noqa: F401
 from .catalog import MODELS, Case, Feeds
@@ -26,6 +28,7 @@ Result = dict[str, Any]
 
 
 def run_onnxruntime(model: onnx.ModelProto, feeds: Feeds, optimise: bool = False) -> list[Array]:
+    model = with_int64_indices(with_precise_transforms(model) or model)
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.enable_mem_reuse = False  # it trusts declared lengths, which ONNX infers wrongly after a DFT
@@ -84,6 +87,9 @@ def ours(case: Case) -> Iterator[Result]:
     if case.gap is not None:
         yield {"gap": case.gap(model, rewritten)}
         return
+    if random_nodes(model):
+        model, rewritten = without_randomness(model, model), without_randomness(rewritten, model)
+        network = parse(rewritten)
     expected = run_onnxruntime(model, case.feeds)
     yield {"gap": relative_gap(run_onnxruntime(rewritten, case.feeds), expected)}
     yield {"own_gap": relative_gap(run_onnxruntime(model, case.feeds, optimise=True), expected)}

@@ -151,3 +151,8 @@ def test_an_engine_is_compared_where_it_can_run(cli, monkeypatch, error):
     status, out, err = cli("build", save(masking()), "-o", "out.engine", "--dim=n=2", "--verify")
     assert (status, Path("out.engine").exists()) == (error, not error)
     assert "The engine differs" in err if error else "Checked the engine on the GPU" in out
+
+
+def test_a_long_transform_is_compared_with_a_precise_one():
+    model = make("(float[1,5000,1] x) => (float[1,5000,2] y)", "y = DFT(x)", 18)
+    assert compared(model, tc.rewrite(model)).agrees

@@ -16,6 +16,7 @@ from tests.ops.harness import assert_same
 from tests.ops.test_sorting import awkward
 from tests.ops.test_suppression import crowd
 from trt_converters._backend import is_rtx
+from trt_converters._onnx.check import check
 
 f32, i64 = np.float32, np.int64
 on_rtx = pytest.mark.skipif(not is_rtx(), reason="standard TensorRT builds this op as it is")
@@ -150,3 +151,19 @@ def test_a_cache_that_is_not_of_rank_4(mode):
     cache, update = awkward(f32, 2, 5, 3), awkward(f32, 2, 2, 3, seed=1)
     starts = i64([3, 9 if mode == "circular" else 0])
     assert_rewrites(*one_node("TensorScatter", cache, update, starts, mode=mode, opset=24), build=False)
+
+
+def test_scatter_reduce_as_torchscript_exports_it():
+    """Each If asks whether x is a scalar. The branch that is not taken has no known rank."""
+    model = from_text(
+        """g (float[n] x, int64[e] i, float[e] u) => (float[n] y) <int64 zero = {0}> {
+        size = Shape(x)  rank = Size(size)  is_scalar = Equal(rank, zero)
+        most = If(is_scalar) <then_branch = a () => (float[] p) { p = Squeeze(x) },
+            else_branch = b () => (float[n] q) { q = Identity(x) }>
+        shifted = Gather(most, i)  y = ScatterElements<reduction = "add">(x, i, shifted) }"""
+    )
+    for branch in model.graph.node[3].attribute:
+        branch.g.output[0].type.tensor_type.ClearField("shape")
+    feeds = {"x": f32([1, 2, 3]), "i": i64([2, 0, 2, 2]), "u": f32([1, 2, 3, 4])}
+    assert_same(run_onnxruntime(tc.rewrite(model), feeds)["y"], f32([2, 2, 12]))
+    assert not [finding for finding in check(model) if not finding.fixed]

@@ -188,3 +188,55 @@ def test_a_tensor_is_an_optional_with_an_element():
     text = """g (float[2] x) => (float[2] y, bool has, bool lacks) {
         y = OptionalGetElement(x) has = OptionalHasElement(x) lacks = OptionalHasElement() }"""
     assert_rewrites(from_text(text), {"x": noise(2)}, {"y": noise(2), "has": np.True_, "lacks": np.False_})
+
+
+def test_a_transform_of_a_computed_length_has_a_new_length():
+    """As torch.export writes `irfft(rfft(x))`. ONNX infers that both keep the axis."""
+    text = """g (float[2, n, 1] x) => (float[2, n, 1] y) {
+        size = Shape<start = 1, end = 2>(x)  count = Squeeze(size)
+        half = DFT<onesided = 1>(x, count)  bins = Shape(half)
+        flat = Flatten(half)  same = Reshape(flat, bins)
+        y = DFT<onesided = 1, inverse = 1>(same, count) }"""
+    x = noise(2, 7, 1)
+    np.testing.assert_allclose(evaluated(tc.rewrite(from_text(text, 20)), {"x": x}), x, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("image", "block", "strides", "dilations", "pads"),
+    [
+        ([23], [8], [3], [1], [2, 0]),
+        ([6, 9], [3, 2], [2, 4], [2, 1], [1, 0, 0, 2]),
+        ([9], [2], [4], [6], [0, 0]),
+    ],
+)
+def test_col2im_of_a_dynamic_image(image, block, strides, dilations, pads):
+    reach = np.multiply(dilations, np.subtract(block, 1)) + 1
+    counts = (image + np.reshape(pads, (2, -1)).sum(0) - reach) // strides + 1
+    x = noise(2, 3 * np.prod(block), counts.prod())
+    options = {"strides": strides, "dilations": dilations, "pads": pads}
+    assert_as_reference(*one_node("Col2Im", x, image, block, **options))
+    model, feeds = one_node("Col2Im", x, np.array(image), block, dynamic=True, **options)
+    assert_as_reference(model, feeds, build=len(image) == 2)
+
+
+@pytest.mark.parametrize(("taps", "is_even"), [([0, 1, 2, 3, 4], True), ([0, 1, 2, 4, 3], False)])
+def test_frames_are_added_without_a_sort(taps, is_even):
+    text = """g (float[n, 2] x, float[m, 2] frames) => (float[n, 2] y) <int64 zero = {0}, int64 one = {1},
+            int64 hop = {2}, int64 rest = {4}, int64[1] second = {1}, int64[1] last = {-1}> {
+        size = Shape<end = 1>(x)  count = Squeeze(size)  stop = Sub(count, rest)
+        starts = Range(zero, stop, hop)  column = Unsqueeze(starts, second)  grid = Add(column, taps)
+        all = Range(zero, count, one)  taken = Gather(all, grid)  flat = Reshape(taken, last)
+        places = Unsqueeze(flat, last)  y = ScatterND<reduction = "add">(x, places, frames) }"""
+    feeds = {"x": noise(12, 2), "frames": noise(20, 2)}
+    rewritten = assert_as_reference(from_text(text, taps=np.array([taps])), feeds, build=is_even)
+    assert ("Loop" not in op_types(rewritten)) == is_even
+
+
+@pytest.mark.parametrize(("reduction", "most"), [("add", 3), ("add", 5000), ("max", 3)])
+def test_constant_indices_are_not_sorted_in_the_engine(reduction, most):
+    places = np.concatenate([np.arange(-2000, 4000), np.zeros(most, int)])
+    model, feeds = one_node(
+        "ScatterElements", noise(4000), Const(places), noise(len(places)), reduction=reduction
+    )
+    loops = op_types(assert_as_reference(model, feeds)).count("Loop")
+    assert loops == ((reduction, most) != ("add", 3))  # the scan of each run

@@ -8,14 +8,17 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from .._dtypes import BOOL, FLOAT32, INT32, INT64, LAYER_FLOATS, UINT64, DType
-from . import floats, indexing, integers, shapes, sorting
+from . import floats, indexing, integers, overlaps, shapes, sorting
 from .expr import Expr, larger, smaller, where
 from .indexing import new_axis, take_along
 from .iteration import repeat_while
 from .ranges import narrowed, ordered_int64
 
 _MAX_DENSE_TERMS = 2**24  # up to here, a masked sum of every update for every place beats a sort
+_MAX_TABLE_WASTE = 4
 
 Combine = Callable[[Expr, Expr], Expr]
 
@@ -42,9 +45,22 @@ def scatter_rows(dtype: DType, data: Expr, places: Expr, updates: Expr, reductio
         return scatter_rows(FLOAT32, data.to(FLOAT32), places, updates.to(FLOAT32), reduction).to(dtype)
     sizes = (*data.shape, *places.shape)
     is_small = -1 not in sizes and math.prod(sizes) <= _MAX_DENSE_TERMS
-    if reduction == "add" and is_small and not integers.is_narrow(dtype):
-        return _add_densely(data, places, updates)
+    if reduction == "add" and not integers.is_narrow(dtype):
+        if _are_spread_evenly(places, data.shape[0]):
+            table = overlaps.positions_by_place(places.array, data.shape[0])
+            is_untouched = Expr.constant(data.call, table[0, :, None] == places.shape[0])  # keeps a -0
+            return where(is_untouched, data, overlaps.add_shares(data, places.like(table), updates))
+        if is_small:
+            return _add_densely(data, places, updates)
     return _by_sorting(data, places, updates, _combine(dtype, reduction))
+
+
+def _are_spread_evenly(places: Expr, size: int) -> bool:
+    """Whether they are constants, and a table of each place's updates would be mostly full."""
+    if places.array is None or size < 0:
+        return False
+    most = np.bincount(places.array, minlength=size)[:size].max()
+    return bool(most * size <= _MAX_TABLE_WASTE * (places.shape[0] + size))
 
 
 def _combine(dtype: DType, reduction: str) -> Combine | None:

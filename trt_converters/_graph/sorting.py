@@ -116,6 +116,8 @@ def bitonic_sort(state: Sequence[Expr], precedes: Precedes) -> list[Expr]:
 
 def argsort_bounded(x: Expr, most: Expr) -> Expr:
     """For an int32 vector of values from 0 to the length `most`: a radix sort, one pass for each bit."""
+    if x.array is not None:
+        return x.like(np.argsort(x.array, kind="stable"))
     if _is_short(x):
         return argsort(Keys(x))
 

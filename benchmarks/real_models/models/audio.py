@@ -29,11 +29,10 @@ def piper() -> Case:
     feeds = {
         "input": random_tokens((1, 40), 100),
         "input_lengths": np.array([40]),
-        "scales": np.array([0, 1, 0], np.float32),
+        "scales": np.array([0.667, 1, 0.8], np.float32),
     }
     shapes = {"input": ((1, 8), (1, 64), (1, 256)), "input_lengths": ((1,),) * 3}
-    note = "Compared with its noise scaled to 0."
-    return Case(path, feeds, shapes, gap=functools.partial(_gap_with, feeds), note=note)
+    return Case(path, feeds, shapes, note="Both models are given the same noise.")
 
 
 def _kokoro(file: str) -> Case:
@@ -106,16 +105,14 @@ def _reverb(_: bool) -> "torch.nn.Module":
     return Reverb()
 
 
-def _filter(
-    name: str, make: "Callable[[bool], torch.nn.Module]", dynamo: bool, any_length: bool = True
-) -> Case:
-    feeds = {"audio": np.random.default_rng(7).standard_normal((2, _RATE), np.float32)}
+def _filter(name: str, make: "Callable[[bool], torch.nn.Module]", dynamo: bool, batch: bool = True) -> Case:
+    feeds = {"audio": np.random.default_rng(7).standard_normal((2 if batch else 1, _RATE), np.float32)}
 
     def write(path: str) -> None:
         import torch
 
         torch.manual_seed(0)
-        axes = {0: "batch", 1: "samples"} if any_length else {0: "batch"}
+        axes = {0: "batch", 1: "samples"} if batch else {1: "samples"}
         dynamic = {"dynamic_shapes": [axes]} if dynamo else {"dynamic_axes": {"audio": axes}}
         example = (torch.from_numpy(feeds["audio"]),)
         torch.onnx.export(
@@ -128,15 +125,15 @@ def _filter(
             **dynamic,
         )
 
-    lengths = (1024, 4 * _RATE, 30 * _RATE) if any_length else (_RATE,) * 3
-    return Case(made(name, write), feeds, {"audio": tuple(zip((1, 1, 4), lengths, strict=True))})
+    ranges = (1, 1024), (1, 4 * _RATE), (4 if batch else 1, 30 * _RATE)
+    return Case(made(name, write), feeds, {"audio": ranges})
 
 
 @real_model
 def denoiser_dynamo() -> Case:
     """A spectral mask between `stft` and `istft`, from the dynamo exporter."""
-    # For a dynamic length the exporter spells istft as a scatter for each sample of the window, and stalls.
-    return _filter("denoiser-dynamo", _denoiser, dynamo=True, any_length=False)
+    # For a batch, the exporter spells istft as a scatter for each sample of the window, and stalls.
+    return _filter("denoiser-dynamo", _denoiser, dynamo=True, batch=False)
 
 
 @real_model

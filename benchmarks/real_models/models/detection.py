@@ -107,7 +107,10 @@ def _graph_case(name: str, dynamo: bool) -> Case:
         "x": ((1, FEATURES), (NODES, FEATURES), (20_000, FEATURES)),
         "edges": ((2, 0), (2, EDGES), (2, 1_000_000)),
     }
-    return Case(made(name, functools.partial(_write_graph_network, dynamo=dynamo)), _graph(), shapes)
+    note = "" if dynamo else "This exporter writes `index_add` with no reduction: one update wins a place."
+    return Case(
+        made(name, functools.partial(_write_graph_network, dynamo=dynamo)), _graph(), shapes, note=note
+    )
 
 
 @real_model

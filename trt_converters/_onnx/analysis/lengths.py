@@ -26,7 +26,9 @@ ELEMENTWISE = BROADCASTING | POINTWISE
 _SHAPE_INPUTS = {
     "AffineGrid": (1,),
     "CenterCropPad": (1,),
+    "Col2Im": (1,),
     "ConstantOfShape": (0,),
+    "DFT": (1,),
     "Expand": (1,),
     "Loop": (0,),
     "OneHot": (1,),

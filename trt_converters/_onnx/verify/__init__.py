@@ -16,7 +16,12 @@ from .locating import first_difference
 from .overflow import with_overflow
 from .randomness import random_nodes, without_randomness
 from .running import CpuModel, has_kernels
-from .shortcuts import with_precise_transforms, with_unsigned_weights, without_accuracy_level
+from .shortcuts import (
+    with_int64_indices,
+    with_precise_transforms,
+    with_unsigned_weights,
+    without_accuracy_level,
+)
 from .tidying import tidied
 
 __all__ = [
@@ -80,6 +85,7 @@ def verify(
     if (precise := with_precise_transforms(original)) is not None:
         notes.append("Fourier transforms that onnxruntime ran were in float64; its float32 ones are coarse.")
         original, rewritten = precise, with_precise_transforms(rewritten) or rewritten
+    original, rewritten = with_int64_indices(original), with_int64_indices(rewritten)
     advice = _advise(original, given, {*shapes, *given}, dims or {})
     inputs, expected = _first_that_runs(CpuModel(original, base_dir, False, kernels), trials, advice)
 

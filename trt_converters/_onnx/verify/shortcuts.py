@@ -1,6 +1,7 @@
 """Copies of a model on which onnxruntime takes none of its shortcuts, and so gives what the ops define."""
 
 import copy
+from collections.abc import Callable
 
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
@@ -60,12 +61,7 @@ def with_unsigned_weights(model: ModelProto) -> ModelProto | None:
                 node.input[at] = new.add("Cast", new.add("Add", wide, np.int32(128)), to=TensorProto.UINT8)
         return [*new.nodes, node]
 
-    if not any(map(saturates, all_nodes(model.graph.node))):
-        return None
-    model = copy.deepcopy(model)
-    for graph in graphs_of(model):
-        replace_nodes(graph, replace)
-    return model
+    return _edited(model, replace) if any(map(saturates, all_nodes(model.graph.node))) else None
 
 
 def with_precise_transforms(model: ModelProto) -> ModelProto | None:
@@ -86,8 +82,25 @@ def with_precise_transforms(model: ModelProto) -> ModelProto | None:
         new.add("CastLike", node.output[0], signal, to_name=result)
         return new.nodes
 
-    if not any(map(is_transform, all_nodes(model.graph.node))):
-        return None
+    return _edited(model, replace) if any(map(is_transform, all_nodes(model.graph.node))) else None
+
+
+def with_int64_indices(model: ModelProto) -> ModelProto:
+    """PyTorch's `istft` gives ScatterND int32 indices, which ONNX does not allow and onnxruntime refuses."""
+
+    def replace(node: NodeProto) -> list[NodeProto]:
+        if node.op_type != "ScatterND":
+            return [node]
+        new = Nodes(f"{node.output[0]}/indices")
+        node.input[1] = new.add("Cast", node.input[1], to=TensorProto.INT64)
+        return [*new.nodes, node]
+
+    if all(node.op_type != "ScatterND" for node in all_nodes(model.graph.node)):
+        return model
+    return _edited(model, replace)
+
+
+def _edited(model: ModelProto, replace: Callable[[NodeProto], list[NodeProto]]) -> ModelProto:
     model = copy.deepcopy(model)
     for graph in graphs_of(model):
         replace_nodes(graph, replace)

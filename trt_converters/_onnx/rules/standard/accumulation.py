@@ -1,13 +1,9 @@
 """Ops that add many values into one place, which no layer does."""
 
-import math
 from functools import partial
-
-import numpy as np
 
 from .... import _ops as tc
 from ...._backend import Network
-from ...._dtypes import INT32
 from ...._graph.values import Operand, Result
 from ...._ops.registry import Impl
 from ...expansion import Graph
@@ -15,7 +11,7 @@ from ...nodes import Node
 from ...probe import lacks_dtype, refusal
 from ...registry import onnx_expansion
 from ...tensors import Tensor
-from ..common import constant_input, converter, is_refused
+from ..common import converter, is_refused
 
 
 def _reduces(node: Node) -> str | None:
@@ -76,27 +72,3 @@ def scatter_nd(graph: Graph, node: Node, x: Tensor, indices: Tensor, updates: Te
     if vector.rank == 1 and indices.dims == (*(vector.dims or ()), 1):
         return graph.convert(partial(tc.scatter, **options), x, vector, updates)
     return graph.convert(partial(tc.scatter_nd, **options), x, indices, updates)
-
-
-@onnx_expansion("Col2Im")
-def fold_columns(graph: Graph, node: Node, x: Tensor, *_: Tensor) -> Tensor:
-    """For each tap of the block and each pixel, a table says which column holds a share of it."""
-    image, block = (constant_input(node, index, "image and block shapes").tolist() for index in (1, 2))
-    rank = len(image)
-    dilations, strides = (
-        np.array(node.attributes.get(name, [1] * rank)) for name in ("dilations", "strides")
-    )
-    before, after = np.reshape(node.attributes.get("pads", [0] * 2 * rank), (2, rank))
-    counts = (image + before + after - dilations * (np.array(block) - 1) - 1) // strides + 1
-    taps, pixels = (np.indices(shape).reshape(rank, -1).T for shape in (block, image))
-    at, rest = np.divmod(pixels + before - taps[:, None] * dilations, strides)
-    is_covered = ((rest == 0) & (at >= 0) & (at < counts)).all(axis=-1)
-    columns = math.prod(counts)
-    table = (
-        np.ravel_multi_index(tuple(np.moveaxis(at, -1, 0)), counts, "clip")
-        + columns * np.arange(len(taps))[:, None]
-    )
-
-    flat = graph.Pad(graph.Reshape(x, [0, -1, len(taps) * columns]), [0, 0, 0, 0, 0, 1])
-    shares = graph.Gather(flat, np.where(is_covered, table, len(taps) * columns).astype(INT32), axis=2)
-    return graph.Reshape(graph.ReduceSum(shares, [2], keepdims=0), [0, 0, *image])
