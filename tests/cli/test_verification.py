@@ -156,3 +156,16 @@ def test_an_engine_is_compared_where_it_can_run(cli, monkeypatch, error):
 def test_a_long_transform_is_compared_with_a_precise_one():
     model = make("(float[1,5000,1] x) => (float[1,5000,2] y)", "y = DFT(x)", 18)
     assert compared(model, tc.rewrite(model)).agrees
+
+
+@pytest.mark.parametrize(("third", "agrees"), [(1 / 3, True), (0.33334, False)])
+def test_a_model_that_amplifies_rounding_is_compared_node_by_node(third, agrees):
+    constants = {"three": np.float32(3), "third": np.float32(third), "large": np.float32(1e6)}
+    original, other = (
+        make(
+            "(float[99] x) => (float[99] y)", f"{node} phase = Mul(a, large) y = Sin(phase)", 18, **constants
+        )
+        for node in ("a = Div(x, three)", "a = Mul(x, third)")
+    )
+    result = compared(original, other)
+    assert result.agrees == agrees == any("amplifies rounding" in note for note in result.notes)

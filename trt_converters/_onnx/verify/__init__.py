@@ -22,6 +22,7 @@ from .shortcuts import (
     with_unsigned_weights,
     without_accuracy_level,
 )
+from .stepwise import run_stepwise
 from .tidying import tidied
 
 __all__ = [
@@ -92,8 +93,9 @@ def verify(
     def run_original(model: ModelProto) -> Feeds:
         return CpuModel(model, base_dir, is_rewritten=False, kernels=kernels).run(inputs)
 
-    def run_rewritten(model: ModelProto) -> Feeds:
-        return CpuModel(model, rewritten_dir or base_dir, is_rewritten=True, kernels=kernels).run(inputs)
+    def run_rewritten(model: ModelProto, more: Feeds | None = None) -> Feeds:
+        runner = CpuModel(model, rewritten_dir or base_dir, is_rewritten=True, kernels=kernels)
+        return runner.run(inputs | (more or {}))
 
     types = inferred_types(rewritten)
     rounding = half_rounding(types.values())
@@ -107,6 +109,15 @@ def verify(
         notes.append("The original's int8 weights were made unsigned, since onnxruntime saturates on them.")
         original, expected = unsigned, run_original(unsigned)
     result = judge(actual)
+    if not result.agrees and tolerance is None:
+        stepwise = run_stepwise(original, rewritten, run_original, run_rewritten)
+        if stepwise is not None and judge(stepwise).agrees:
+            worst = next(x for x in result if not x.agrees)
+            notes.append(
+                f'The model amplifies rounding, so that in "{worst.output}" {worst.detail}. Each replaced '
+                "node was therefore compared by itself, and the original's values were passed on from it."
+            )
+            result = judge(stepwise)
     if not result.agrees:
         result.cause = first_difference(
             original, rewritten, origins, run_original, run_rewritten, tolerance == 0

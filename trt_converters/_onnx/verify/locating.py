@@ -38,8 +38,8 @@ def first_difference(
     for start in range(0, len(names), step):
         some = names[start : start + step]
         try:
-            expected = run_original(_showing(original, some, old_types))
-            actual = run_rewritten(_showing(rewritten, some, new_types))
+            expected = run_original(showing(original, some, old_types))
+            actual = run_rewritten(showing(rewritten, some, new_types))
         except EvaluationError:
             return None
         for name in some:
@@ -59,7 +59,7 @@ def _can_be_read(kind: TypeProto | None) -> bool:
     return dtype is not None and dtype.isbuiltin == 1 and dtype.kind != "O"
 
 
-def _showing(model: ModelProto, names: Sequence[str], types: dict[str, TypeProto]) -> ModelProto:
+def showing(model: ModelProto, names: Sequence[str], types: dict[str, TypeProto]) -> ModelProto:
     shown = copy.deepcopy(model)
     nodes, _ = needed_for(names, model.graph.node)
     del shown.graph.node[:], shown.graph.output[:]
