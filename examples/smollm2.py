@@ -39,9 +39,10 @@ def export(folder: Path, precision: str = "int4", provider: str = "cpu", layers:
             hf_hub_download(REPOSITORY, file, local_dir=source)
         options = ["-i", source, "-o", target, "-c", folder / "cache", "-p", precision, "-e", provider]
         options += ["--extra_options", f"num_hidden_layers={layers}", "hf_token=false"]
-        subprocess.run(
-            [sys.executable, "-m", "onnxruntime_genai.models.builder", *map(str, options)], check=True
-        )
+        command = [sys.executable, "-m", "onnxruntime_genai.models.builder", *map(str, options)]
+        builder = subprocess.run(command, capture_output=True, text=True)  # it prints a line for each node
+        if builder.returncode:
+            raise RuntimeError(f"onnxruntime-genai's builder failed:\n{builder.stderr[-2000:]}")
     return target / "model.onnx"
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 Row = dict[str, Any]
 
-_COLUMNS = ("model", "stock", "ours", "gap", "network's gap", "onnxruntime's own", "engine / file")
-_COLUMNS += ("rewrite", "build", "commit")
+_COLUMNS = ("model", "what it is", "stock", "ours", "gap", "network's gap", "onnxruntime's own")
+_COLUMNS += ("engine / file, MB", "rewrite + build, s")
 
 
 def is_built(row: Row, route: str) -> bool:
@@ -14,10 +14,10 @@ def is_built(row: Row, route: str) -> bool:
 
 
 def is_right(row: Row) -> bool:
-    """The network's gap counts wherever the network could be evaluated."""
+    """A model with a comparison of its own has no network's gap."""
     ours = row.get("ours", {})
     gaps = ours.get("gap", math.inf), ours.get("network_gap", 0)
-    return is_built(row, "ours") and all(gap <= row["make"]["tolerance"] for gap in gaps)
+    return "error" not in ours and all(gap <= row["make"]["tolerance"] for gap in gaps)
 
 
 def _outcome(row: Row, route: str) -> str:
@@ -32,28 +32,28 @@ def _outcome(row: Row, route: str) -> str:
 def _gap(row: Row, route: str, key: str) -> str:
     if (gap := row.get(route, {}).get(key)) is None:
         return ""
-    return (
-        f"{gap:.2g}" if key == "own_gap" or gap <= row["make"]["tolerance"] else f"**{gap:.2g}, too large**"
-    )
+    text = f"{gap:.2g}" if gap == 0 or gap >= 0.01 else f"{gap:.0e}".replace("e-0", "e-")
+    return text if key == "own_gap" or gap <= row["make"]["tolerance"] else f"**{text}, too large**"
 
 
 def _line(name: str, row: Row) -> str:
-    ours, stock = row.get("ours", {}), _outcome(row, "stock")
+    ours, stock, sizes, seconds = row.get("ours", {}), _outcome(row, "stock"), "", ""
     if is_built(row, "stock"):
-        stock += (
-            f", {row['stock']['build_seconds']:.1f} s, gap {_gap(row, 'stock', 'network_gap') or 'not taken'}"
-        )
-    return _cells(
-        f"`{name}`: {row['title']}",
-        stock,
-        _outcome(row, "ours"),
-        *(_gap(row, "ours", key) for key in ("gap", "network_gap", "own_gap")),
-        f"{ours['engine_bytes'] / 1e6:.0f} / {ours['model_bytes'] / 1e6:.0f} MB"
-        if "engine_bytes" in ours
-        else "",
-        *(f"{ours[key]:.1f} s" if key in ours else "" for key in ("rewrite_seconds", "build_seconds")),
-        row["commit"],
-    )
+        gap = _gap(row, "stock", "network_gap")
+        stock += f", {row['stock']['build_seconds']:.1f} s" + (gap and f", gap {gap}")
+    if is_built(row, "ours"):
+        sizes = f"{ours['engine_bytes'] / 1e6:.0f} / {ours['model_bytes'] / 1e6:.0f}"
+        seconds = f"{ours['rewrite_seconds']:.1f} + {ours['build_seconds']:.1f}"
+    gaps = (_gap(row, "ours", key) for key in ("gap", "network_gap", "own_gap"))
+    return _cells(f"`{name}`", row["title"], stock, _outcome(row, "ours"), *gaps, sizes, seconds)
+
+
+def _notes(rows: dict[str, Row]) -> list[str]:
+    """Models that have the same note share its line."""
+    names: dict[str, list[str]] = {}
+    for name, row in rows.items():
+        names.setdefault(row["make"].get("note", ""), []).append(f"`{name}`")
+    return [f"- {', '.join(group)}: {note}" for note, group in names.items() if note]
 
 
 def _cells(*cells: str) -> str:
@@ -61,13 +61,12 @@ def _cells(*cells: str) -> str:
 
 
 def markdown(rows: dict[str, Row]) -> str:
-    rows = dict(sorted(rows.items()))
     stock, ours = (sum(is_built(row, route) for row in rows.values()) for route in ("stock", "ours"))
     right = sum(map(is_right, rows.values()))
     lines = [_cells(*_COLUMNS), _cells(*["---"] * len(_COLUMNS)), *map(_line, rows, rows.values()), ""]
+    commits = ", ".join(dict.fromkeys(row["commit"] for row in rows.values()))
     lines.append(
         f"Of {len(rows)} models, stock TensorRT builds {stock}. "
-        f"With trt-converters {ours} build, and {right} are within their tolerance."
+        f"With trt-converters {ours} build, and {right} are within their tolerance. Measured at {commits}."
     )
-    notes = [f"- `{name}`: {note}" for name, row in rows.items() if (note := row["make"].get("note"))]
-    return "\n".join([*lines, "", *notes] if notes else lines)
+    return "\n".join([*lines, "", *_notes(rows)]).rstrip()

@@ -40,7 +40,7 @@ def small_models(tmp_path, monkeypatch):
 
 def test_rows_of_separate_runs_make_one_table(small_models, capsys):
     assert command.main(["r*", *small_models]) == 0
-    assert "| `right`: One fused op | refused | " in capsys.readouterr().out
+    assert "| `right` | One fused op | refused | " in capsys.readouterr().out
     assert command.main(["wrong", *small_models]) == 1
     capsys.readouterr()
     command.main(["--table", *small_models])

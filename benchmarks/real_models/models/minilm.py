@@ -55,6 +55,12 @@ def minilm_float16() -> Case:
 
 
 @real_model
+def minilm_int8() -> Case:
+    """MiniLM as published, dynamically quantised"""
+    return encoder_case(download(REPOSITORY, "onnx/model_quantized.onnx"))
+
+
+@real_model
 def minilm_saved() -> Case:
     """MiniLM as an onnxruntime session optimises and saves it"""
 

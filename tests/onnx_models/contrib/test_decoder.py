@@ -6,7 +6,7 @@ import numpy as np
 
 import trt_converters as tc
 from examples import smollm2
-from tests.onnx_models.contrib.fused import normal
+from tests.onnx_models.contrib.fused import assert_converts, normal
 from tests.onnx_models.harness import from_text
 from trt_converters._engine.build import build_network
 from trt_converters._engine.kernel_kinds import kernels_by_kind
@@ -73,3 +73,11 @@ def test_float16_has_one_attention_kernel_and_packed_weights():
     kernels = build_network(network, tc.Profile(dims=dims), list_kernels=True).kernels
     assert kernels_by_kind(kernels)["attention"] == 1
     assert sum("Int4" in kernel and "Fc" in kernel.partition(",")[0] for kernel in kernels) == 6
+
+
+def test_a_transposed_table_is_stored_once():
+    text = """g (int64[b, n] ids) => (float16[b, n, 8192] y) {
+        table = Transpose(head)  x = Gather(table, ids)  y = MatMul(x, head) }"""
+    head, ids = normal(128, 8192, dtype=np.float16), np.int64([[7, -1, 0], [8191, 3, 3]])
+    rewritten = assert_converts(from_text(text, head=head), {"ids": ids}, build=False)
+    assert len(tc.build_engine(parse(rewritten), {"ids": ids.shape})) < 1.5 * head.nbytes

@@ -1,0 +1,25 @@
+"""A table of embeddings that a decoder also uses as the weights of its last product."""
+
+from ...expansion import Graph
+from ...patterns import Match, Ops, Term
+from ...registry import onnx_pattern
+from ...tensors import Tensor
+
+
+def _lookup(op: Ops, weights: Term, ids: Term) -> Term:
+    return op.Gather(op.Transpose(weights).named("table"), ids, axis=0)
+
+
+def _is_tied(match: Match) -> str | None:
+    weights, order = match.weights, match.table.producer.attributes.get("perm", [1, 0])
+    is_matrix = weights.is_constant and not weights.is_small and weights.rank == 2 and order == [1, 0]
+    if is_matrix and len(weights.uses) > 1 and match.ids.rank is not None:
+        return "the engine would hold its table twice, once transposed"
+    return None
+
+
+@onnx_pattern(_lookup, when=_is_tied)
+def tied_table(graph: Graph, match: Match) -> Tensor:
+    """Pick columns of the weights, and transpose only those."""
+    columns = graph.Gather(match.weights, match.ids, axis=1)
+    return graph.Transpose(columns, perm=[*range(1, match.ids.rank + 1), 0])
