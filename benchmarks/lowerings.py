@@ -2,7 +2,7 @@
 
 python -m benchmarks.lowerings [GLOB...] [--values]
 
-Each row is one ONNX node, rewritten and built. `--values` also runs the rewritten model in onnxruntime, and
+Each row is one ONNX op, rewritten and built. `--values` also runs the rewritten model in onnxruntime, and
 gives its largest distance from the original. The command fails if a row does not build or is too far off.
 """
 
@@ -20,6 +20,7 @@ from trt_converters._dtypes import Array
 from trt_converters._engine.build import fused_kernels
 from trt_converters._engine.kernel_kinds import kind_of
 from trt_converters._onnx.parse import parse
+from trt_converters._onnx.verify.randomness import without_randomness
 
 from .real_models.measure import run_onnxruntime
 
@@ -151,6 +152,130 @@ def roi_align(scale: int) -> Job:
     return Job(f"{n:,} regions", text, feeds, tolerance=1e-4)
 
 
+@lowering
+def masked_assignment(scale: int) -> Job:
+    text = """(float[n, 640] x) => (float[n, 640] y) <float zero = {0}> {
+        mask = Greater(x, zero)  found = NonZero(mask)  places = Transpose(found)
+        old = GatherND(x, places)  new = Neg(old)  y = ScatterND(x, places, new) }"""
+    return Job(f"{480 * scale:,} by 640", text, {"x": normal(480 * scale, 640)})
+
+
+def _transform(rows: int, n: int, declared: object, size: str) -> Job:
+    text = f"(float[b, {declared}, 1] x) => (float[b, m, 2] y) {{ y = DFT<onesided = 1>(x) }}"
+    return Job(size, text, {"x": normal(rows, n, 1) / np.float32(n**0.5)}, tolerance=1e-5)
+
+
+@lowering
+def dft_short(scale: int) -> Job:
+    return _transform(3000 * scale, 256, 256, f"{3000 * scale:,} signals of 256")
+
+
+@lowering
+def dft_long(scale: int) -> Job:
+    return _transform(2, 48_000 * scale, 48_000 * scale, f"{48_000 * scale:,} points")
+
+
+@lowering
+def dft_prime(scale: int) -> Job:
+    n = {1: 10_007, 10: 100_003}[scale]
+    return _transform(2, n, n, f"{n:,} points")
+
+
+@lowering
+def dft_dynamic(scale: int) -> Job:
+    return _transform(2, 48_000 * scale, "n", f"up to {48_000 * scale:,} points")
+
+
+@lowering
+def dft_inverse(scale: int) -> Job:
+    n = 48_000 * scale
+    text = f"(float[b, {n // 2 + 1}, 2] x) => (float[b, m, 1] y) {{ y = DFT<onesided = 1, inverse = 1>(x) }}"
+    return Job(f"{n:,} points, one-sided", text, {"x": normal(2, n // 2 + 1, 2)}, tolerance=1e-7)
+
+
+@lowering
+def col2im(scale: int) -> Job:
+    text = """(float[1, 1024, n] x) => (float[1, 1, m] y) <int64[1] hop = {256}, int64[1] rest = {768}> {
+        frames = Shape<start = 2>(x)  span = Mul(frames, hop)  length = Add(span, rest)
+        y = Col2Im<strides = [256]>(x, length, block) }"""
+    n = 500 * scale
+    feeds, constants = {"x": normal(1, 1024, n)}, {"block": np.array([1024])}
+    return Job(f"{n:,} frames of 1,024", text, feeds, constants, tolerance=1e-5)
+
+
+def _matrices(count: int, size: int) -> dict[str, Array]:
+    return {"x": normal(count, size, size) / np.float32(4 * size) + np.eye(size, dtype=np.float32)}
+
+
+@lowering
+def det(scale: int) -> Job:
+    text, n = "(float[n, 3, 3] x) => (float[n] y) { y = Det(x) }", 10_000 * scale
+    return Job(f"{n:,} of 3 by 3", text, _matrices(n, 3), tolerance=1e-5)
+
+
+@lowering
+def inverse(scale: int) -> Job:
+    k = 8 * scale
+    text = f"(float[n, {k}, {k}] x) => (float[n, {k}, {k}] y) {{ y = com.microsoft.Inverse(x) }}"
+    return Job(f"64 of {k} by {k}", text, _matrices(64, k), tolerance=1e-5)
+
+
+@lowering
+def deform_conv(scale: int) -> Job:
+    text = """(float[1, 64, h, w] x, float[1, 18, h, w] offset, float[1, 9, h, w] mask)
+        => (float[1, 64, h, w] y) { y = DeformConv<pads = [1, 1, 1, 1]>(x, weights, offset, , mask) }"""
+    h = 40 * scale
+    feeds = {name: normal(1, n, h, 40) for name, n in {"x": 64, "offset": 18, "mask": 9}.items()}
+    weights = {"weights": normal(64, 64, 3, 3) / 24}
+    return Job(f"64 channels, {h} by 40", text, feeds, weights, tolerance=1e-4)
+
+
+@lowering
+def antialiased_resize(scale: int) -> Job:
+    text = """(float[1, 3, h, w] x) => (float[1, 3, 224, 224] y) {
+        y = Resize<mode = "cubic", antialias = 1, exclude_outside = 1>(x, , , sizes) }"""
+    h, w = {1: (480, 640), 10: (1500, 2048)}[scale]
+    sizes = {"sizes": np.array([1, 3, 224, 224])}
+    return Job(f"{h:,} by {w:,} to 224", text, {"x": normal(1, 3, h, w)}, sizes, tolerance=1e-3)
+
+
+@lowering
+def multinomial(scale: int) -> Job:
+    text, n = "(float[b, n] x) => (int32[b, 1] y) { y = Multinomial(x) }", 32_000 * scale
+    return Job(f"{n:,} classes, 4 rows", text, {"x": 8 * normal(4, n)})
+
+
+@lowering
+def cumsum_run_time_axis(scale: int) -> Job:
+    text, n = "(int32[8, n, 64] x, int64 axis) => (int32[8, n, 64] y) { y = CumSum(x, axis) }", 512 * scale
+    return Job(f"8 by {n:,} by 64", text, {"x": integers(9, 8, n, 64).astype(np.int32), "axis": np.array(1)})
+
+
+@lowering
+def list_in_a_loop(scale: int) -> Job:
+    text = """(float[t, 256] x, float[256] h) => (float[t, 256] y) {
+        steps = Shape<end = 1>(x)  count = Squeeze(steps)  empty = SequenceEmpty()
+        last, filled = Loop(count, yes, h, empty) <body = step (int64 i, bool go, float[256] old,
+                seq(float[256]) list) => (bool more, float[256] new, seq(float[256]) longer) {
+            more = Identity(go)  row = Gather(x, i)  sum = Add(old, row)  new = Tanh(sum)
+            longer = SequenceInsert(list, new) }>
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(filled) }"""
+    feeds = {"x": normal(200 * scale, 256), "h": normal(256)}
+    return Job(f"{200 * scale:,} trips", text, feeds, {"yes": np.array(True)})
+
+
+@lowering
+def growing_state(scale: int) -> Job:
+    text = """(float[t, 256] x, float[1, 256] h) => (float[m, 256] y) {
+        steps = Shape<end = 1>(x)  count = Squeeze(steps)
+        y = Loop(count, yes, h) <body = step (int64 i, bool go, float[?, 256] old)
+                => (bool more, float[?, 256] new) {
+            more = Identity(go)  row = Gather(x, i)  most = ReduceMax(old, first)  sum = Add(most, row)
+            next = Tanh(sum)  new = Concat<axis = 0>(old, next) }> }"""
+    feeds = {"x": normal(200 * scale, 256), "h": normal(1, 256)}
+    return Job(f"{200 * scale:,} trips", text, feeds, {"yes": np.array(True), "first": np.array([0])})
+
+
 def _distance(a: Array, b: Array) -> float:
     return float(np.abs(a.astype(np.float64) - b).max(initial=0)) if a.shape == b.shape else np.inf
 
@@ -165,7 +290,8 @@ def measure(job: Job, values: bool) -> Iterator[str]:
     loops = sum(node.op_type == "Loop" for node in rewritten.graph.node)
     yield from (job.size, str(sum(kind in _COMPUTING for kind in kinds)), str(loops), f"{seconds:.1f}")
     if values:
-        gap = max(map(_distance, run_onnxruntime(rewritten, job.feeds), run_onnxruntime(model, job.feeds)))
+        results = (run_onnxruntime(without_randomness(x, model), job.feeds) for x in (rewritten, model))
+        gap = max(map(_distance, *results))
         if not gap <= job.tolerance:
             raise SystemExit(f"At {job.size}, the values are {gap:g} away from onnxruntime's.")
         yield f"{gap:.1g}"
