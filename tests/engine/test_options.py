@@ -100,3 +100,12 @@ def test_kernels_by_kind():
     )
     kinds = kernels_by_kind(fused_kernels(parse(model)))
     assert (kinds.pop("attention"), kinds.pop("gemm"), list(kinds)) == (1, 1, ["fused"])
+
+
+def test_a_script_names_its_axes_for_dims():
+    network = tc.create_network()
+    a, b = (tc.add_input(network, name, np.uint16, ("batch", 4)) for name in "ab")
+    tc.mark_output(network, tc.bitwise_and(network, a, b), "y")
+    with pytest.raises(tc.BuildError, match="--dim batch=MIN,OPT,MAX"):
+        tc.build_engine(network)
+    assert tc.build_engine(network, dims={"batch": (1, 2, 8)}, workspace=np.int64(1 << 20), gpus=None)

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 
 from .._backend import BuilderConfig, is_rtx, trt
@@ -31,7 +32,7 @@ class BuildOptions:
         if self.optimization_level not in (None, *range(6)):
             raise BuildError(f"The optimisation level is from 0 to 5, not {self.optimization_level!r}.")
         if self.workspace is not None and not (
-            isinstance(self.workspace, int) and 0 <= self.workspace < 2**63
+            isinstance(self.workspace, Integral) and 0 <= self.workspace < 2**63
         ):
             raise BuildError(f"The workspace must be a whole number of bytes, not {self.workspace!r}.")
         if self.timing_cache is not None and not Path(self.timing_cache).resolve().parent.is_dir():
@@ -60,7 +61,7 @@ class BuildOptions:
 
     def gpu_names(self) -> list[str]:
         """In lower case, with 8.9, 89 and SM89 all written sm_89."""
-        given = [self.gpus] if isinstance(self.gpus, str) else self.gpus
+        given = [self.gpus] if isinstance(self.gpus, str | int) else self.gpus or ()
         words = [word.strip().lower() for text in given for word in str(text).split(",")]
         names = list(dict.fromkeys(re.sub(r"^(?:sm_?)?(\d+)\.?(\d)$", r"sm_\1\2", word) for word in words))
         for name in names:

@@ -44,21 +44,32 @@ def _check_edge_name(call: Call, name: str) -> None:
         raise call.error(f'the network already has an input or output named "{name}".')
 
 
-def add_input(network: Network, name: str, dtype: Any, shape: Sequence[int | None]) -> Result:
-    """Add an input of any dtype. -1 or None in the shape is a length that is given at run time."""
+def add_input(network: Network, name: str, dtype: Any, shape: Sequence[int | str | None]) -> Result:
+    """Add an input of any dtype. -1 or None in the shape is a length that is given at run time.
+
+    So is a name, for the `dims` of `build_engine`. Axes of one name are equally long.
+    """
     call = Call(network, "add_input", name)
     _check_edge_name(call, name)
     dtype = dtype_argument(call, dtype)
     try:
-        lengths = tuple(-1 if size is None else operator.index(size) for size in shape)
+        if isinstance(shape, str):
+            raise TypeError
+        sizes = list(shape)
+        lengths = tuple(-1 if x is None or isinstance(x, str) else operator.index(x) for x in sizes)
     except TypeError:
-        raise call.error(f'the shape of "{name}" must be a sequence of ints, not {shape!r}.') from None
+        raise call.error(
+            f'the shape of "{name}" must be a sequence of ints or names, not {shape!r}.'
+        ) from None
     if len(lengths) > MAX_RANK or any(size < -1 for size in lengths):
         raise call.error(f'"{name}" has shape {lengths}; it may have {MAX_RANK} lengths, each -1 or more.')
     with listen() as log:
         tensor = network.add_input(name, to_trt(edge_of(dtype)), lengths)
     if tensor is None:
         raise call.refusal(log.errors)
+    for axis, size in enumerate(sizes):
+        if isinstance(size, str):
+            tensor.set_dimension_name(axis, size)
     _edges.declare(network, name, dtype)
     if dtype == UINT8:
         return write(Expr.of(call, tensor).to(carrier_of(dtype)), dtype)
