@@ -107,11 +107,18 @@ def _cuda_major(module: str) -> int | None:
     )
 
 
+@functools.lru_cache(maxsize=None, typed=True)
+def enum_name(member: Any) -> str:
+    """The bindings search the whole enum for each `.name`, which costs more than adding a layer."""
+    return member.name
+
+
 class _LazyTensorRT:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name != "__version__":  # doctest and inspect probe for these
             raise AttributeError(name)
-        return getattr(load_tensorrt(), name)
+        found = self.__dict__[name] = getattr(load_tensorrt(), name)
+        return found
 
 
 trt: Any = _LazyTensorRT()

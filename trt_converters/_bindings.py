@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import ml_dtypes
 import numpy as np
 
+from ._backend import enum_name
 from ._dtypes import Array, DType, from_trt
 from ._errors import UnavailableError
 
@@ -38,7 +39,7 @@ class _PluginField(ctypes.Structure):
 
 def stored_dtype(data_type: Any) -> DType:
     """Like `from_trt`, with int4, which only weights and quantised tensors have."""
-    return INT4 if data_type.name == "INT4" else from_trt(data_type)
+    return INT4 if enum_name(data_type) == "INT4" else from_trt(data_type)
 
 
 def read_weights(weights: Any) -> Array:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from ._backend import trt
+from ._backend import enum_name, trt
 from ._errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
@@ -67,9 +67,9 @@ def to_trt(dtype: DType) -> Any:
 
 
 def from_trt(data_type: Any) -> DType:
-    if data_type.name not in _BY_TRT_NAME:
-        raise DTypeError(f"TensorRT's {data_type.name} is not supported; dequantize it first.")
-    return _BY_TRT_NAME[data_type.name]
+    if (name := enum_name(data_type)) not in _BY_TRT_NAME:
+        raise DTypeError(f"TensorRT's {name} is not supported; dequantize it first.")
+    return _BY_TRT_NAME[name]
 
 
 def as_dtype(spec: Any) -> DType:

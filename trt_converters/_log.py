@@ -1,9 +1,7 @@
 """TensorRT's logger, kept so that its messages can go into exceptions."""
 
-import contextlib
 import functools
 import logging
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +13,18 @@ _python_log.addHandler(logging.NullHandler())
 
 @dataclass(eq=False)
 class Messages:
+    """What TensorRT logs within a `with` block."""
+
     verbose: bool = False
     errors: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
+
+    def __enter__(self) -> "Messages":
+        _listeners.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _listeners.remove(self)
 
 
 # Not thread-local: the builder logs from its own worker threads.
@@ -53,11 +60,5 @@ def shared_logger() -> Any:
     return Logger()
 
 
-@contextlib.contextmanager
-def listen(verbose: bool = False) -> Iterator[Messages]:
-    messages = Messages(verbose)
-    _listeners.append(messages)
-    try:
-        yield messages
-    finally:
-        _listeners.remove(messages)
+def listen(verbose: bool = False) -> Messages:
+    return Messages(verbose, [], [])

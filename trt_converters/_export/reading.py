@@ -1,8 +1,9 @@
 """Reading layers and tensors back from TensorRT's bindings."""
 
+import functools
 from typing import Any
 
-from .._backend import ILayer, ITensor, trt
+from .._backend import ILayer, ITensor, enum_name, trt
 from .._bindings import stored_dtype
 from .._dtypes import DType
 from .._errors import EvaluationError
@@ -22,13 +23,18 @@ _CLASS_NAMES = {
 
 def kind_of(layer: ILayer) -> str:
     # Activation and pooling layers hide `type` behind a property of their own.
-    return trt.ILayer.type.fget(layer).name
+    return enum_name(trt.ILayer.type.fget(layer))
 
 
 def downcast(layer: ILayer, kind: str) -> ILayer:
     """`get_layer` returns the base class, which has none of the layer's own attributes."""
-    layer.__class__ = getattr(trt, _CLASS_NAMES.get(kind) or f"I{kind.title().replace('_', '')}Layer")
+    layer.__class__ = _class_of(kind)
     return layer
+
+
+@functools.cache
+def _class_of(kind: str) -> type:
+    return getattr(trt, _CLASS_NAMES.get(kind) or f"I{kind.title().replace('_', '')}Layer")
 
 
 def inputs_of(layer: ILayer) -> list[ITensor | None]:
@@ -42,7 +48,7 @@ def optional_input(layer: ILayer, index: int) -> ITensor | None:
 def dims_or_none(dims: Any) -> tuple[int, ...] | None:
     """Unset and invalid Dims are None, or have a negative length."""
     count = -1 if dims is None else dims.__len__()
-    return tuple(dims[index] for index in range(count)) if 0 <= count <= dims.MAX_DIMS else None
+    return tuple(map(dims.__getitem__, range(count))) if 0 <= count <= dims.MAX_DIMS else None
 
 
 def shape_of(tensor: ITensor) -> tuple[int, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._backend import ILayer, ITensor, Network, trt
+from .._backend import ILayer, ITensor, Network, enum_name, trt
 from .._dtypes import BFLOAT16, FLOAT32, Array, DType, to_trt
 from .._errors import ConversionError
 from .._log import listen
@@ -45,7 +45,7 @@ class Call:
         if layer is None:
             raise self.refusal(log.errors)
         output = layer.get_output(0)
-        output.name = layer.name = f"{self.label}/{self._layer_count}_{layer.type.name.lower()}"
+        output.name = layer.name = f"{self.label}/{self._layer_count}_{enum_name(layer.type).lower()}"
         self._layer_count += 1
         return output
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -83,9 +83,20 @@ class Graph:
     ) -> Any:
         """The layers that `converter(network, *inputs)` adds. Returns a Tensor, or a list for several."""
         tensors = [as_tensor(self._model, operand) for operand in inputs]
-        return scratch.convert(
-            converter, tensors, self._node, self._anchor, self._visit_all, tables_as_tensors
-        )
+        lowering = scratch.lower(converter, tensors, self._model, tables_as_tensors)
+        return scratch.place(lowering, tensors, self._node, self._anchor, self._visit_all)
+
+    def call(
+        self, op: Callable[..., Any], *inputs: Operand, tables_as_tensors: bool = False, **options: Hashable
+    ) -> Any:
+        """The same for a converter that looks only at its arguments. It runs once for each kind of them."""
+        tensors, cache = [as_tensor(self._model, operand) for operand in inputs], self._model.cache
+        key = op, scratch.operand_types(tensors), tables_as_tensors, *options.items(), self._model.opset
+        if key not in cache:
+            cache[key] = scratch.lower(
+                functools.partial(op, **options), tensors, self._model, tables_as_tensors
+            )
+        return scratch.place(cache[key], tensors, self._node, self._anchor, self._visit_all)
 
     def inline(self, body: Body, *arguments: Operand, substitute: Substitute | None = None) -> Any:
         """A copy of the nodes of a subgraph, on the given arguments. Returns its results."""

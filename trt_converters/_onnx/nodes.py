@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, cast
 
@@ -32,6 +33,12 @@ def schema_of(op_type: str, opset: int, domain: str = "") -> defs.OpSchema | Non
         return defs.get_schema(op_type, opset, domain)
     except defs.SchemaError:
         return None
+
+
+@functools.cache
+def _defaults_of(schema: defs.OpSchema | None) -> dict[str, AttributeProto]:
+    declared = schema.attributes if schema else {}
+    return {name: entry.default_value for name, entry in declared.items() if entry.default_value.type}
 
 
 def make_proto(op_type: str, domain: str = "", /, **attributes: object) -> NodeProto:
@@ -122,9 +129,7 @@ class Node:
     @functools.cached_property
     def attributes(self) -> dict[str, Any]:
         """By name, with ONNX's defaults filled in. Strings are str, and tensors are numpy arrays."""
-        declared = self.schema.attributes if self.schema else {}
-        given = {name: entry.default_value for name, entry in declared.items() if entry.default_value.type}
-        given.update((attribute.name, attribute) for attribute in self.proto.attribute)
+        given = _defaults_of(self.schema) | {attribute.name: attribute for attribute in self.proto.attribute}
         return {name: self._decode(helper.get_attribute_value(value)) for name, value in given.items()}
 
     @property
@@ -274,15 +279,16 @@ class Body(ir.Graph):
 
     def nodes(self, backwards: bool = False) -> Iterator[Node]:
         """Nodes may be added and removed on the way."""
-        return (node.node for node in (reversed(self) if backwards else self))  # type: ignore[attr-defined]
+        return map(operator.attrgetter("node"), reversed(self) if backwards else self)
 
     def walk(self, backwards: bool = False) -> Iterator[Node]:
         """The nodes, each followed by those of its subgraphs."""
         for node in self.nodes(backwards):
             yield node
-            for body in node.bodies.values() if node.is_placed else ():
-                yield from body.walk(backwards)
+            if node.bodies and node.is_placed:
+                for body in node.bodies.values():
+                    yield from body.walk(backwards)
 
     def with_subgraphs(self) -> list[Body]:
         """This graph and all below it, each before its own subgraphs."""
-        return [self, *(body for node in self.walk() for body in node.bodies.values())]
+        return [self, *(body for node in self.walk() if node.bodies for body in node.bodies.values())]

@@ -1,5 +1,9 @@
 """The passes of `rewrite`, in order."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
+
 from onnx import ModelProto
 
 from .._plugins.draft import drafting
@@ -49,6 +53,19 @@ PASSES: list[Pass] = [
 ]
 
 
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A graph is all long-lived objects, on which Python's collector would spend a fifth of the time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], 20_000), 1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.collect(generation=1)  # the graph is one cycle, and holds the weights
+
+
+@_collecting_seldom()
 def run_passes(
     source: ModelProto, options: Options, passes: list[Pass] = PASSES
 ) -> tuple[ModelProto | None, Report]:

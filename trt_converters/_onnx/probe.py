@@ -5,7 +5,7 @@ from onnx import GraphProto, TensorProto, defs, helper, numpy_helper
 from .._backend import Network, is_rtx
 from .._dtypes import UINT8
 from .._log import listen
-from .analysis.inference import signature, with_plain_names
+from .analysis.inference import IGNORE_VALUES, signature, with_plain_names
 from .analysis.lengths import LONGEST_SHAPE
 from .nodes import Node
 from .parse import ParseError, has_importer, has_plugin, parse, tidy
@@ -84,7 +84,10 @@ def refusal(node: Node, fold_inputs: bool = False) -> str | None:
     weights = {tensor for tensor in inputs if tensor.is_constant and (fold_inputs or not tensor.is_computed)}
     # Most ops take a large constant as they take an input, which spares reading it.
     small = {tensor for tensor in weights if tensor.is_small}
-    values = tuple(x in small and (x.size <= LONGEST_SHAPE or x.constant.tobytes()) for x in inputs)
+    by_type = node.op_type in IGNORE_VALUES
+    values = tuple(
+        x in small and (by_type or x.size <= LONGEST_SHAPE or x.constant.tobytes()) for x in inputs
+    )
     answers, key = node.model.cache, ("refusal", signature(node, symbolic=False), values)
     if key not in answers:
         answers[key] = _ask(node, small)

@@ -139,7 +139,7 @@ class Reader:
         node = self._make_node(
             proto, inputs, [self._define_output(proto, n, declared) for n in proto.output], bodies
         )
-        if (function := self.model.functions.get(called_by(proto))) is None:
+        if not self.model.functions or (function := self.model.functions.get(called_by(proto))) is None:
             if self.origin is None:
                 _check_signature(node)
             self._place(node)

@@ -1,11 +1,11 @@
 """Running a converter: its layers go into a scratch network, and come back from there as ONNX nodes."""
 
 from collections import ChainMap
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import defs
+from onnx import NodeProto, defs
 
 from .._backend import MAX_RANK, ITensor, Network
 from .._dtypes import DType, carrier_of, from_trt, to_trt
@@ -13,9 +13,10 @@ from .._errors import ConversionError, EvaluationError
 from .._export.fragment import Fragment, export_fragment
 from .._graph.call import Call
 from .._graph.expr import Expr
-from .._graph.values import Value, carrier_tensor, write
+from .._graph.values import Operand, Value, carrier_tensor, write
 from .._network import create_network
 from .carriers import from_carrier, to_carrier
+from .model import Model
 from .nodes import Node
 from .reader import Reader
 from .tensors import MISSING, Shape, Tensor, elem_type_of
@@ -23,56 +24,97 @@ from .tensors import MISSING, Shape, Tensor, elem_type_of
 VisitAll = Callable[[list[Node], Sequence[Tensor | None]], list[Tensor | None]]
 
 
-def convert(
-    converter: Callable[..., Any],
-    inputs: Sequence[Tensor | None],
-    node: Node,
-    anchor: Node,
-    visit_all: VisitAll,
-    tables_as_tensors: bool,
-) -> Any:
-    """Place the nodes of `converter(network, *inputs)` before `anchor`, as part of `node`'s replacement."""
-    network, model = create_network(), node.model
-    operands: dict[Tensor | None, Any] = {None: None}
-    known: dict[str, Tensor | None] = {}
+class Computed(NamedTuple):
+    """A result that nodes compute."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+
+
+class Lowering(NamedTuple):
+    """What a converter made of its operands, not yet part of the graph."""
+
+    nodes: list[NodeProto]
+    opset: int
+    inputs: dict[str, int]  # the position among the operands, of each name that the nodes read from outside
+    constants: dict[str, Tensor]
+    results: list[Computed | Tensor | None]
+    is_several: bool
+
+
+def lower(
+    converter: Callable[..., Any], inputs: Sequence[Tensor | None], model: Model, tables_as_tensors: bool
+) -> Lowering:
+    network = create_network()
+    operands: dict[Tensor | None, Operand | None] = {None: None}
+    positions: dict[str, int] = {}
     for tensor in filter(None, dict.fromkeys(inputs)):
         if tensor.is_constant and not (tables_as_tensors and tensor.is_table):
             operands[tensor] = tensor.constant
         else:
-            operands[tensor] = _add_input(network, name := f"input_{len(known)}", tensor)
-            known[name] = to_carrier(tensor, anchor)
+            operands[tensor] = _add_input(network, name := f"input_{len(positions)}", tensor)
+            positions[name] = inputs.index(tensor)
     returned = converter(network, *(operands[tensor] for tensor in inputs))
     is_several = isinstance(returned, list | tuple)
-    results: list[Any] = list(returned) if is_several else [returned]
 
-    computed = {
-        f"output_{index}": (index, *_type_of(value), carrier_tensor(network, value))
-        for index, value in enumerate(results)
-        if value is not None and not isinstance(value, np.ndarray | np.generic)
-    }
-    if computed:
-        outputs = [(layer_output, name) for name, (*_, layer_output) in computed.items()]
-        fragment, model.opset = _export(network, list(known), outputs, model.opset)
-        known.update((name, model.constant(array)) for name, array in fragment.constants.items())
-        reader = Reader(
-            anchor, {"": model.opset}, ChainMap({}, known), origin=node.origin or node, is_final=True
-        )
-        carriers = reader.read_nodes(fragment.nodes, list(computed), {})
-        call = model.fresh(node.name)
-        for index, added in enumerate(reader.added):
-            added.new_name = f"{call}/n{index}"  # as layers are named: by the call that made them
-        for (_, dtype, shape, _), carrier in zip(computed.values(), carriers, strict=True):
-            assert carrier is not None
-            carrier.elem_type = elem_type_of(carrier_of(dtype))
-            carrier.set_dims(shape)
-        for (index, dtype, *_), carrier in zip(
-            computed.values(), visit_all(reader.added, carriers), strict=True
-        ):
-            assert carrier is not None
-            carrier.depends_on_data = any(x is not None and x.depends_on_data for x in inputs)
-            results[index] = from_carrier(carrier, dtype, anchor)
-    results = [model.constant(x) if isinstance(x, np.ndarray | np.generic) else x for x in results]
-    return results if is_several else results[0]
+    results: list[Computed | Tensor | None] = []
+    outputs = []
+    for value in returned if is_several else [returned]:
+        if value is None or isinstance(value, np.ndarray | np.generic):
+            results.append(None if value is None else model.constant(np.asarray(value)))
+        else:
+            results.append(result := Computed(f"output_{len(results)}", *_type_of(value)))
+            outputs.append((carrier_tensor(network, value), result.name))
+    fragment, opset = _export(network, list(positions), outputs, model.opset)
+    constants = {name: model.constant(array) for name, array in fragment.constants.items()}
+    return Lowering(fragment.nodes, opset, positions, constants, results, is_several)
+
+
+def operand_types(inputs: Sequence[Tensor | None]) -> Hashable:
+    """Equal for operands that a converter cannot tell apart."""
+
+    def type_of(x: Tensor) -> Hashable:
+        if x.is_constant:
+            return (x.elem_type, x.shape, x.constant.tobytes()) if x.is_small else x
+        return x.elem_type, x.shape, x.dtype is not None and _may_have_wrapped(x), inputs.index(x)
+
+    return tuple(x and type_of(x) for x in inputs)
+
+
+def place(
+    lowering: Lowering, inputs: Sequence[Tensor | None], node: Node, anchor: Node, visit_all: VisitAll
+) -> Tensor | list[Tensor | None] | None:
+    """Put the nodes before `anchor`, as part of `node`'s replacement, and return the results."""
+    model = node.model
+    model.opset = max(model.opset, lowering.opset)
+    known: dict[str, Tensor | None] = dict(lowering.constants)
+    for name, position in lowering.inputs.items():
+        known[name] = (x := inputs[position]) and _carrier_of(x, anchor)
+    computed = [result for result in lowering.results if isinstance(result, Computed)]
+    reader = Reader(anchor, {"": lowering.opset}, ChainMap(known), origin=node.origin or node, is_final=True)
+    carriers = reader.read_nodes(lowering.nodes, [result.name for result in computed], {})
+    call = model.fresh(node.name)
+    for index, added in enumerate(reader.added):
+        added.new_name = f"{call}/n{index}"  # as layers are named: by the call that made them
+    for result, carrier in zip(computed, filter(None, carriers), strict=True):
+        carrier.elem_type = elem_type_of(carrier_of(result.dtype))
+        carrier.set_dims(result.shape)
+
+    tensors = {}
+    for result, carrier in zip(computed, filter(None, visit_all(reader.added, carriers)), strict=True):
+        carrier.depends_on_data = any(x is not None and x.depends_on_data for x in inputs)
+        tensors[result.name] = from_carrier(carrier, result.dtype, anchor)
+    results = [
+        tensors[result.name] if isinstance(result, Computed) else result for result in lowering.results
+    ]
+    return results if lowering.is_several else results[0]
+
+
+def _carrier_of(x: Tensor, anchor: Node) -> Tensor:
+    """One converter's nodes read another's directly."""
+    is_carried = x.producer is not None and x.producer.op_type == "FromCarrier"
+    return x.producer.inputs[0] if x.producer and is_carried else to_carrier(x, anchor)
 
 
 def _export(
@@ -89,7 +131,7 @@ def _export(
     raise ConversionError(str(failure)) from failure
 
 
-def _add_input(network: Network, name: str, tensor: Tensor) -> Any:
+def _add_input(network: Network, name: str, tensor: Tensor) -> Operand:
     if tensor.dtype is None or tensor.shape is None:
         raise ConversionError(
             f'the dtype or rank of its input "{tensor.name}" cannot be inferred; declare it in value_info'
@@ -116,7 +158,7 @@ def _may_have_wrapped(tensor: Tensor) -> bool:
     return is_wide and is_data and tensor.may_have_wrapped
 
 
-def _type_of(value: Any) -> tuple[DType, Shape]:
+def _type_of(value: Value | ITensor) -> tuple[DType, Shape]:
     if not isinstance(value, Value) and type(value).__name__ != "ITensor":
         raise ConversionError(f"its converter returned a {type(value).__name__}, which is not a tensor")
     dtype = value.dtype if isinstance(value, Value) else from_trt(value.dtype)

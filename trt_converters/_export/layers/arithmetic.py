@@ -1,6 +1,6 @@
 """Constants, casts, elementwise maths, reductions and matrix products."""
 
-from ..._backend import ILayer
+from ..._backend import ILayer, enum_name
 from ..._bindings import read_weights
 from ..._dtypes import INT64, DType
 from ..._errors import EvaluationError
@@ -36,7 +36,7 @@ def _common_dtype(layer: ILayer, *positions: int) -> DType:
 
 @writes("ELEMENTWISE", "UNARY")
 def _elementwise(writer: Writer, layer: ILayer, *operands: str) -> str:
-    dtype, op = _common_dtype(layer, *range(len(operands))), layer.op.name
+    dtype, op = _common_dtype(layer, *range(len(operands))), enum_name(layer.op)
     if op == "FLOOR_DIV":
         return _floor_divide(writer, dtype, *operands)
     return writer.compute(_OP_NAMES.get(op, op.title()), dtype, *operands)

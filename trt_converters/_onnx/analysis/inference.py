@@ -19,7 +19,7 @@ from .symbols import Entries
 TensorType = tuple[int, Entries | None]  # an element type, and dims
 
 _POOLS = {"AveragePool", "LpPool", "MaxPool"}
-_IGNORE_VALUES = ELEMENTWISE | {"Concat", "Conv", "Gemm", "MatMul", "Transpose"}
+IGNORE_VALUES = ELEMENTWISE | {"Concat", "Conv", "Gemm", "MatMul", "Transpose"}
 _KEEP_VALUES = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 _RMS_NORMS = ("SimplifiedLayerNormalization", "SkipSimplifiedLayerNormalization")
@@ -81,7 +81,7 @@ def trust_declared(tensor: Tensor) -> None:
 
 def signature(node: Node, symbolic: bool) -> Hashable:
     """Equal for two nodes that ONNX and the parser cannot tell apart. Large constants count by their type."""
-    reads_values = node.op_type not in _IGNORE_VALUES
+    reads_values = node.op_type not in IGNORE_VALUES
     inputs = tuple(
         x
         and (
@@ -116,7 +116,7 @@ def infer_outputs(node: Node, schema: defs.OpSchema) -> list[TypeProto] | None:
     proto.domain = schema.domain
     inputs = {name: tensor for name, tensor in zip(proto.input, node.inputs, strict=True) if name}
     types = {name: tensor.type_proto(symbolic=True) for name, tensor in inputs.items()}
-    known = () if node.op_type in _IGNORE_VALUES else inputs.items()
+    known = () if node.op_type in IGNORE_VALUES else inputs.items()
     data = {name: numpy_helper.from_array(x.constant) for name, x in known if _is_short_constant(x)}
     opsets = [helper.make_opsetid(schema.domain, schema.since_version)]
     try:

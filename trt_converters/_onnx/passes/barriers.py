@@ -18,6 +18,7 @@ _FUSED = ELEMENTWISE | {"BatchNormalization", "CastLike", "Concat", "DepthToSpac
 _FUSED |= {"Dropout", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "OneHot", "Pad"}
 _FUSED |= {"QuantizeLinear", "Reshape", "Resize", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile"}
 _FUSED |= {"Transpose", "Trilu", "Unsqueeze"}
+_PRODUCTS = {"Einsum", "Gemm", "MatMul"}
 _REASON = "TensorRT's builder stalls when it fuses this with a long elementwise chain"
 
 
@@ -45,6 +46,8 @@ def fusion_barriers(model: Model) -> None:
 
 def _cuts(body: Body) -> list[tuple[Node, Tensor]]:
     """Each reader with the tensor that it must get through a barrier, in the order of the graph."""
+    if not any(_may_reduce(op_type) for op_type in {node.op_type for node in body.nodes()}):
+        return []
     nodes, steps = [], []
     constants: set[Tensor] = set()
     for node in body.nodes():
@@ -58,13 +61,15 @@ def _cuts(body: Body) -> list[tuple[Node, Tensor]]:
     return [(nodes[reader], x) for reader, x in edges if isinstance(x, Tensor)]
 
 
+def _may_reduce(op_type: str) -> bool:
+    return op_type in _REDUCTIONS or op_type in _PRODUCTS or op_type.startswith("Reduce")
+
+
 def _fusion_of(node: Node) -> Fusion:
     if node.op_type in _FUSED:
         return Fusion.ELEMENTWISE
-    if node.op_type in _REDUCTIONS or node.op_type.startswith("Reduce"):
-        return Fusion.REDUCTION
-    if node.op_type not in ("Einsum", "Gemm", "MatMul"):
-        return Fusion.OWN_KERNEL
+    if node.op_type not in _PRODUCTS:
+        return Fusion.REDUCTION if _may_reduce(node.op_type) else Fusion.OWN_KERNEL
     operands = node.inputs[:2]
     if all(x.producer and x.producer.op_type == "DequantizeLinear" for x in operands):
         return Fusion.OWN_KERNEL

@@ -42,18 +42,13 @@ def sweep(body: Body) -> None:
 @optional_pass("optimisation")
 def merge_repeated_nodes(model: Model) -> None:
     """Compute once what several of our nodes compute, and broadcast nothing between equal lengths."""
-    reads_shapes = any(node.is_ours and node.op_type == "Shape" for node in model.nodes())
+    unmeasured = _needing_lengths(model)
     for body in model.graph.with_subgraphs():
         seen: dict[Hashable, Node] = {}
         for node in body.nodes():
-            inner = [each for subgraph in node.bodies.values() for each in subgraph.walk()]
-            if (
-                (inner and not node.is_derived)
-                or node.domain == INTERNAL
-                or any(map(is_random, [node, *inner]))
-            ):
+            if node.domain == INTERNAL or is_random(node) or (node.bodies and not _is_repeatable(node)):
                 continue
-            if reads_shapes and not node.is_inferred and not inner:
+            if node in unmeasured:
                 infer(node)
             x = node.input(0)
             if (
@@ -67,6 +62,22 @@ def merge_repeated_nodes(model: Model) -> None:
                 for tensor, same in zip(node.outputs, first.outputs, strict=True):
                     if tensor is not None:
                         tensor.replace_with(same)
+
+
+def _is_repeatable(node: Node) -> bool:
+    return node.is_derived and not any(is_random(x) for body in node.bodies.values() for x in body.walk())
+
+
+def _needing_lengths(model: Model) -> set[Node]:
+    """The converters' nodes, which are not inferred yet, that lead to a Shape, an Expand or a Reshape."""
+    pending = [node for node in model.nodes() if node.op_type in ("Expand", "Reshape", "Shape")]
+    found: set[Node] = set()
+    if any(node.is_ours and node.op_type == "Shape" for node in pending):
+        for node in pending:
+            if not node.is_inferred and not node.bodies and node not in found:
+                found.add(node)
+                pending += [x.producer for x in node.inputs if x and x.producer]
+    return found
 
 
 def _computation(node: Node, numbers: dict[Tensor, int] | None = None) -> Hashable:

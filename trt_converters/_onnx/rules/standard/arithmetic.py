@@ -38,12 +38,13 @@ _ORDERING = {
 }
 
 
-@converter(list(_WRAPPING), when=lacks_dtype)
-@converter(
+@onnx_expansion(list(_WRAPPING), when=lacks_dtype)
+@onnx_expansion(
     list(_ORDERING), when=either(lacks_dtype_but_int8, lambda node: node.op_type == "Equal" and refusal(node))
 )
-def arithmetic_or_comparison(network: Network, node: Node, *operands: Any) -> Any:
-    return functools.reduce(functools.partial({**_WRAPPING, **_ORDERING}[node.op_type], network), operands)
+def arithmetic_or_comparison(graph: Graph, node: Node, *operands: Tensor) -> Tensor:
+    op = {**_WRAPPING, **_ORDERING}[node.op_type]
+    return functools.reduce(functools.partial(graph.call, op, tables_as_tensors=True), operands)
 
 
 @converter("Neg", when=lacks_dtype)

@@ -1,13 +1,12 @@
 """Bitwise ops and shifts."""
 
-from typing import Any
-
 from .... import _ops as tc
-from ...._backend import Network
 from ...._errors import ConversionError
 from ...._ops.registry import Impl
+from ...expansion import Graph
 from ...nodes import Node
-from ..common import converter
+from ...registry import onnx_expansion
+from ...tensors import Tensor
 
 _BINARY = {"BitwiseAnd": tc.bitwise_and, "BitwiseOr": tc.bitwise_or, "BitwiseXor": tc.bitwise_xor}
 
@@ -18,19 +17,19 @@ def _impl(node: Node) -> Impl:
     return None if has_number or node.outputs[0].sets_shape else node.impl
 
 
-@converter(list(_BINARY))
-def bitwise_logic(network: Network, node: Node, a: Any, b: Any) -> Any:
-    return _BINARY[node.op_type](network, a, b, impl=_impl(node))
+@onnx_expansion(list(_BINARY))
+def bitwise_logic(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return graph.call(_BINARY[node.op_type], a, b, tables_as_tensors=True, impl=_impl(node))
 
 
-@converter("BitwiseNot")
-def bitwise_not(network: Network, node: Node, x: Any) -> Any:
-    return tc.bitwise_not(network, x)
+@onnx_expansion("BitwiseNot")
+def bitwise_not(graph: Graph, node: Node, x: Tensor) -> Tensor:
+    return graph.call(tc.bitwise_not, x, tables_as_tensors=True)
 
 
-@converter("BitShift")
-def bit_shift(network: Network, node: Node, x: Any, count: Any) -> Any:
-    direction = {"LEFT": tc.left_shift, "RIGHT": tc.right_shift}.get(node.attributes.get("direction", ""))
-    if direction is None:
+@onnx_expansion("BitShift")
+def bit_shift(graph: Graph, node: Node, x: Tensor, count: Tensor) -> Tensor:
+    shift = {"LEFT": tc.left_shift, "RIGHT": tc.right_shift}.get(node.attributes.get("direction", ""))
+    if shift is None:
         raise ConversionError('its direction must be "LEFT" or "RIGHT"')
-    return direction(network, x, count, impl=_impl(node))
+    return graph.call(shift, x, count, tables_as_tensors=True, impl=_impl(node))

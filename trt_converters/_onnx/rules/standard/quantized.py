@@ -94,6 +94,6 @@ def quantize_in_standard_domain(
     return graph.op(node.op_type, x, scale, zero_point, axis=node.attributes.get("axis", 1))
 
 
-@converter("DynamicQuantizeLinear")
-def dynamic_quantize(network: Network, node: Node, x: Any) -> Any:
-    return tc.dynamic_quantize(network, x, "onnx", impl=node.impl)
+@onnx_expansion("DynamicQuantizeLinear")
+def dynamic_quantize(graph: Graph, node: Node, x: Tensor) -> list[Tensor]:
+    return graph.call(tc.dynamic_quantize, x, scheme="onnx", impl=node.impl)

@@ -25,9 +25,9 @@ def _conv_options(node: Node) -> dict[str, Any]:
     return {name: node.attributes[name] for name in _CONV_OPTIONS if name in node.attributes}
 
 
-@onnx_converter("MatMulInteger")
-def matmul_integer(network: Network, node: Node, a: Any, b: Any, a_zero_point: Any, b_zero_point: Any) -> Any:
-    return tc.matmul_integer(network, a, b, a_zero_point, b_zero_point)
+@onnx_expansion("MatMulInteger")
+def matmul_integer(graph: Graph, node: Node, *operands: Tensor | None) -> Tensor:
+    return graph.call(tc.matmul_integer, *operands)
 
 
 @onnx_converter("ConvInteger")
