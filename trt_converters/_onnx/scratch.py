@@ -90,7 +90,7 @@ def place(
     model.opset = max(model.opset, lowering.opset)
     known: dict[str, Tensor | None] = dict(lowering.constants)
     for name, position in lowering.inputs.items():
-        known[name] = (x := inputs[position]) and _carrier_of(x, anchor)
+        known[name] = (x := inputs[position]) and to_carrier(x, anchor)
     computed = [result for result in lowering.results if isinstance(result, Computed)]
     reader = Reader(anchor, {"": lowering.opset}, ChainMap(known), origin=node.origin or node, is_final=True)
     carriers = reader.read_nodes(lowering.nodes, [result.name for result in computed], {})
@@ -109,12 +109,6 @@ def place(
         tensors[result.name] if isinstance(result, Computed) else result for result in lowering.results
     ]
     return results if lowering.is_several else results[0]
-
-
-def _carrier_of(x: Tensor, anchor: Node) -> Tensor:
-    """One converter's nodes read another's directly."""
-    is_carried = x.producer is not None and x.producer.op_type == "FromCarrier"
-    return x.producer.inputs[0] if x.producer and is_carried else to_carrier(x, anchor)
 
 
 def _export(
