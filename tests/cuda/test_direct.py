@@ -208,7 +208,7 @@ def test_the_workspace_is_freed(gpu, driver):
 
 def test_any_object_with_the_array_interface(gpu):
     x = gpu.place(X)
-    view = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+    view = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__, shape=[*x.shape])
     with pytest.raises(tc.ConversionError, match="Pass out="):
         kernels.subtract(view, 1)
     kernels.subtract(view, 1, out=view)

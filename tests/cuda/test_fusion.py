@@ -1,6 +1,7 @@
 """`kernels.fuse`: against the same function on numpy arrays, or on the references."""
 
 import json
+import random
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from trt_converters._cuda.formula import MAX_INPUTS, MAX_STEPS
 from trt_converters._cuda.functors import OPS
 from trt_converters._cuda.tuning import observed, tuned
 from trt_converters._dtypes import (
+    ALL,
     BFLOAT16,
     BOOL,
     FLOAT16,
@@ -71,6 +73,26 @@ def test_every_op_as_an_output_of_one_kernel(target, dtype):
 
     grids = [grid.ravel() for grid in np.meshgrid(*[extremes(dtype)] * 2)]
     check(target, kernels.fuse(every_op(kernels)), every_op(reference), *grids)
+
+
+@pytest.mark.parametrize("dtype", ALL, ids=str)
+def test_random_chains_at_the_extremes(target, dtype):
+    def chain(module):
+        def function(*values):
+            choose, values = random.Random(dtype.name).choice, list(values)
+            for _ in range(30):
+                x = choose(values[-6:])
+                op = choose([op for op, rule in OPS.items() if x.dtype in rule.dtypes and op != "where"])
+                peers = [y for y in values if y.dtype == x.dtype] * 9 + list(extremes(x.dtype)[::9])
+                if choose(range(6)) == 0 or op == "cast":
+                    values.append(module.cast(x, choose(ALL)))
+                else:
+                    values.append(getattr(module, op)(x, *(choose(peers) for _ in range(OPS[op].arity - 1))))
+            return tuple(values)
+
+        return function
+
+    check(target, kernels.fuse(chain(kernels)), chain(reference), extremes(dtype)[:, None], extremes(dtype))
 
 
 def test_each_step_rounds_as_a_separate_op_does(target):

@@ -29,7 +29,11 @@ def call(
 ) -> tuple[Any, ...]:
     """Run an op. `out` has an array or None for each output; `like` may choose the library."""
     site = (op, settings, getattr(out[0], "shape", None))
-    for shortcut in Settings.calls.get(site, ()) if like is None else ():
+    try:
+        known = Settings.calls.get(site, ())
+    except TypeError:  # an array of another library may have a list for its shape
+        known = ()
+    for shortcut in known if like is None else ():
         if shortcut(planner, operands, out, stream):
             return out
 
@@ -62,8 +66,7 @@ def call(
     prepared.uses += 1
     if prepared.is_plain and prepared.uses > 1:
         prepared.shortcut = prepared.shortcut or shortcuts.write(prepared, planner, operands, out, stream)
-        recent = Settings.calls.get(site, ())[: _SHORTCUTS_PER_SITE - 1]
-        Settings.calls[site] = (prepared.shortcut, *recent)
+        Settings.calls[site] = (prepared.shortcut, *known[: _SHORTCUTS_PER_SITE - 1])
     return results
 
 

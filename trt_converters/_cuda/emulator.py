@@ -33,7 +33,8 @@ _FLAGS = (
     "-fno-strict-aliasing",
 )
 _PLAIN = ("-nostdlib", "-fno-exceptions")  # the scheduler has loaded the C library; linking it again is slow
-_SANITIZED = ("-g1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
+_SANITIZERS = ("-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
+_SANITIZED = (*_PLAIN, *_SANITIZERS, "-g1", "-Wl,--no-as-needed", "-lubsan")
 _FAILURES = {
     1: "its threads wait for each other for ever",
     2: "there is no memory for its threads' stacks",
