@@ -16,15 +16,22 @@ using Total = If<(sizeof(T) >= 4) || is_float<Value<T>>, Value<T>, i32>;
 
 enum Slot { X, INDICES, UPDATES, OUT, WORKSPACE, SLOTS };
 
-// The updates' axes, merged and innermost first. On the scattered one, `place` is 0.
+// The updates' axes, merged and innermost first. Where the indices give the position, `place` is 0.
 struct Axis { Divider<u64> length; u64 place, index, update; };
+
+// An axis of x on which the indices give a position. `wrap` is added to a negative index.
+struct Coordinate {
+  u64 length, stride, wrap;
+
+  DEVICE u64 position(i64 index) const { return u64(index) + (index < 0 ? wrap : 0); }
+};
 
 struct Parameters {
   u64 size, count;  // of x, and of the updates
   u64 per_thread, wide_indices, immediate_update;
-  u64 length, stride, wrap;  // of the scattered axis; `wrap` is added to a negative index
   u64 tile_size, tile_count;  // for `scatter_tiles`: a block's elements of x, and its updates
-  u64 rank;
+  u64 depth, rank;
+  Coordinate coordinates[8];  // an update's `depth` indices lie side by side
   Axis axes[8];
 };
 
@@ -34,8 +41,9 @@ template <class Work> DEVICE void for_each(u64 count, u64 per_thread, Work work)
   for (u32 left = u32(per_thread); left && i < count; --left, i += blockDim.x) work(i);
 }
 
+// The first index is left as it was read, so that a thread can have several updates in flight.
 struct Update {
-  u64 place;  // in x, but for the scattered axis
+  u64 place;  // in x, but for the first coordinate
   i64 index;
   T value;
 
@@ -49,15 +57,23 @@ struct Update {
     }
     const T value = p.immediate_update ? read_scalar<T>(slots.at[UPDATES], true)
                                        : reinterpret_cast<const T*>(slots.at[UPDATES])[update_at];
-    const i64 index = p.wide_indices ? reinterpret_cast<const i64*>(slots.at[INDICES])[index_at]
-                                     : reinterpret_cast<const i32*>(slots.at[INDICES])[index_at];
-    return {place, index, value};
+    const auto index = [&](u32 d) -> i64 {
+      return p.wide_indices ? reinterpret_cast<const i64*>(slots.at[INDICES])[index_at + d]
+                            : reinterpret_cast<const i32*>(slots.at[INDICES])[index_at + d];
+    };
+#pragma unroll 1
+    for (u32 d = 1; d < u32(p.depth); ++d) {
+      const u64 position = p.coordinates[d].position(index(d));
+      if (position >= p.coordinates[d].length) return {0, i64(p.coordinates[0].length), value};  // it cannot land
+      place += position * p.coordinates[d].stride;
+    }
+    return {place, p.depth ? index(0) : 0, value};
   }
 
   // Calls work(place, value) if the update lands in x.
   template <class Work> DEVICE void land(const Parameters& p, Work work) const {
-    const u64 position = u64(index) + (index < 0 ? p.wrap : 0);
-    if (position < p.length) work(place + position * p.stride, value);
+    const u64 position = p.coordinates[0].position(index);
+    if (position < p.coordinates[0].length) work(place + position * p.coordinates[0].stride, value);
   }
 };
 

@@ -58,6 +58,7 @@ __all__ = [
     "right_shift_arithmetic",
     "right_shift_logical",
     "scatter",
+    "scatter_nd",
     "subtract",
     "where",
 ]
@@ -168,6 +169,14 @@ def scatter(
     """
     settings = (_requests.integer("scatter: axis", axis), str(reduction))
     return _call("scatter", _requests.plan_scatter, settings, (x, indices, updates), (out,), stream)[0]
+
+
+def scatter_nd(
+    x: Any, indices: Any, updates: Any, reduction: str = "none", *, out: Any = None, stream: Any = None
+) -> Any:
+    """As `scatter`, with ONNX's ScatterND indices: their last axis holds coordinates on x's first axes."""
+    operands = (x, indices, updates)
+    return _call("scatter_nd", _requests.plan_scatter_nd, (str(reduction),), operands, (out,), stream)[0]
 
 
 def pad(

@@ -13,13 +13,14 @@ from trt_converters import kernels, reference
 from trt_converters._cuda import device, direct
 from trt_converters._cuda.arrays import on_cpu
 from trt_converters._dtypes import FLOAT16, FLOAT32, INT64, UINT8
+from trt_converters._ops.registry import OPS
 
 X = ordinary(FLOAT32, (6, 8))
 LONG = ordinary(FLOAT32, 100_000)
 
 
 @pytest.mark.parametrize(
-    "op", ["clip", "cast", "where", "pad", "linspace", "arange", "dynamic_quantize", "scatter"]
+    "op", ["clip", "cast", "where", "pad", "linspace", "arange", "dynamic_quantize", "scatter", "scatter_nd"]
 )
 def test_takes_the_arguments_of_the_reference(op):
     ours, theirs = (
@@ -27,6 +28,10 @@ def test_takes_the_arguments_of_the_reference(op):
         for module in (kernels, reference)
     )
     assert ours[: len(theirs)] == theirs
+
+
+def test_every_op_with_a_kernel_has_a_direct_call():
+    assert {name for name, op in OPS.items() if op.kernel_dtypes} <= set(kernels.__all__)
 
 
 def test_a_host_array_is_refused():

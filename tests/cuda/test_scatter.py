@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -65,6 +67,25 @@ def test_tiles_in_shared_memory(target, dtype, reduction):
             target.check("scatter", x, indices, updates, 1, reduction, skews=(1, 0, 1), out_skew=1)
             target.check("scatter", x, indices[:-1], 1, 1, reduction)  # some slices get no update
         assert choices[0].tuning.variant == "tiles"
+
+
+@pytest.mark.parametrize(("reduction", "variant"), [("none", "global"), ("add", "global"), ("add", "tiles")])
+def test_coordinates_on_several_axes(target, reduction, variant):
+    random = np.random.default_rng(0)
+    for shape, batch in itertools.product([(), (5,), (3, 4, 2), (2, 0, 3)], [(), (0,), (3,), (5, 9)]):
+        for depth in range(len(shape) + 1):
+            indices = random.integers(-5, 5, (*batch, depth), [INT32, INT64][depth % 2])
+            for updates in (ordinary(INT64, batch + shape[depth:], 1), 7):
+                with tuned(variant=variant):
+                    target.check("scatter_nd", ordinary(INT64, shape), indices, updates, reduction)
+    ends = np.stack(np.meshgrid(*[extremes(INT64)] * 2), -1)
+    target.check("scatter_nd", np.zeros((3, 4), INT64), ends, 1, reduction)
+    for indices, message in [
+        (np.zeros(3, INT64), "at most 2 coordinates"),
+        (np.zeros(1, INT64), r"\(3,\) or"),
+    ]:
+        with pytest.raises(ConversionError, match=message):
+            target.call("scatter_nd", X, indices, X, like=X)
 
 
 def test_indices_at_the_ends_of_their_range_are_dropped(target):

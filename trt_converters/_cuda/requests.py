@@ -145,8 +145,16 @@ def plan_quantize(request: Request, scheme: str, per_row: bool) -> Plan:
     return quantize.plan(_array_spec(request), scheme, per_row, request.gpu)
 
 
-def plan_scatter(request: Request, axis: int, reduction: str) -> Plan:
+def _scatter_specs(request: Request) -> tuple[Spec, Spec, Spec]:
     x, (_, shape, updates), index_dtype = _array_spec(request), request.shapes, request.dtypes[1]
     if shape is None or index_dtype is None:
-        raise ConversionError("scatter: the indices must be a device array, not a number.")
-    return scatter.plan(x, Spec(shape, index_dtype), Spec(updates, x.dtype), axis, reduction, request.gpu)
+        raise ConversionError(f"{request.op}: the indices must be a device array, not a number.")
+    return x, Spec(shape, index_dtype), Spec(updates, x.dtype)
+
+
+def plan_scatter(request: Request, axis: int, reduction: str) -> Plan:
+    return scatter.plan(*_scatter_specs(request), axis, reduction, request.gpu)
+
+
+def plan_scatter_nd(request: Request, reduction: str) -> Plan:
+    return scatter.plan_nd(*_scatter_specs(request), reduction, request.gpu)

@@ -1,14 +1,17 @@
 """Plans for scatter.cu."""
 
+import itertools
 import math
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._dtypes import ALL, BOOL, INT32, INT64, INTEGERS, DType
 from ..._errors import ConversionError, DTypeError
 from ..program import (
     MAX_BLOCK,
+    Launch,
     Plan,
     Program,
     Shape,
@@ -37,6 +40,26 @@ class _Axis(NamedTuple):
     place: int
     of_indices: int
     of_updates: int
+
+
+@dataclass(frozen=True)
+class _Job:
+    x: Spec
+    indices: Spec
+    updates: Spec
+    axes: list[_Axis]
+    indexed: range  # the axes of x on which the indices give positions
+    is_even: bool = True  # whether every slice has the same number of updates
+    wraps: bool = True
+
+    @property
+    def count(self) -> int:
+        return math.prod(each.length for each in self.axes)
+
+    @property
+    def slice_size(self) -> int:
+        """A slice is x from the first indexed axis inwards. An update's own position picks its slice."""
+        return math.prod(self.x.dims[self.indexed.start :])
 
 
 def program(dtype: DType, reduction: str) -> Program:
@@ -103,51 +126,49 @@ def _axes(x: Shape, indices: Shape, updates: Shape, axis: int) -> list[_Axis]:
     return merged
 
 
-def _suits_tiles(x: Spec, indices: Shape, axis: int, count: int) -> bool:
-    """Whether each slice of x from the axis inwards fits in a tile, and has its fair share of the updates."""
-    return (
-        math.prod(x.dims[axis:]) * max(x.dtype.itemsize, 4) <= _TILE_BYTES
-        and (len(indices) == 1 or indices[:axis] == x.dims[:axis])
-        and max(count, x.size) <= _TILE_IMBALANCE * min(count, x.size)
-    )
-
-
-def _tiles(x: Spec, axis: int, count: int, tuning: Tuning) -> tuple[int, int, int]:
-    """A block's elements of x, its updates and its threads."""
-    size, slices = math.prod(x.dims[axis:]), math.prod(x.dims[:axis])
-    at_once = tuning.unroll * _TILE_UPDATES_AT_ONCE
-    together = max(min(tuning.block * at_once, _TILE_BYTES // max(x.dtype.itemsize, 4)) // size, 1)
-    threads = 32 * ceil_div(together * size, 32 * at_once)
-    return together * size, together * count // slices, min(max(threads, tuning.block), MAX_BLOCK)
-
-
 def plan(
     x: Spec, indices: Spec, updates: Spec, axis: int, reduction: str, gpu: Gpu, wraps: bool = True
 ) -> Plan:
     """`wraps` says whether a negative index counts from the end. If not, it is dropped."""
-    code, inputs = program(x.dtype, reduction), (x, indices, updates)
-    if indices.dtype not in (INT32, INT64):
-        raise DTypeError(f"scatter: the indices are {indices.dtype.name}, and must be int32 or int64.")
     if not -len(x.dims) <= axis < len(x.dims):
         raise ConversionError(f"scatter: x has shape {x.dims}, and no axis {axis}.")
     axis %= len(x.dims)
     axes = _axes(x.dims, indices.dims, updates.dims, axis)
-    count, copy = math.prod(each.length for each in axes), ((_OUT, _X, x.nbytes),)
+    is_even = len(indices.dims) == 1 or indices.dims[:axis] == x.dims[:axis]
+    return _plan(_Job(x, indices, updates, axes, range(axis, axis + 1), is_even, wraps), reduction, gpu)
+
+
+def plan_nd(x: Spec, indices: Spec, updates: Spec, reduction: str, gpu: Gpu) -> Plan:
+    most = min(len(x.dims), _MAX_AXES)
+    if not indices.dims or indices.dims[-1] > most:
+        raise ConversionError(
+            f"scatter_nd: the indices have shape {indices.dims}, and their last axis must hold at most "
+            f"{most} coordinates on x, which has shape {x.dims}."
+        )
+    *batch, depth = indices.dims
+    domain, width, step = (*batch, *x.dims[depth:]), math.prod(x.dims[depth:]), int(updates.dims != ())
+    if updates.dims not in ((), domain):
+        raise ConversionError(
+            f"scatter_nd: the updates have shape {updates.dims}, and must have shape {domain} or ()."
+        )
+    axes = [_Axis(width, 1, 0, step), _Axis(math.prod(batch), 0, depth, step * width)]
+    return _plan(_Job(x, indices, updates, axes, range(depth)), reduction, gpu)
+
+
+def _plan(job: _Job, reduction: str, gpu: Gpu) -> Plan:
+    x, inputs, count = job.x, (job.x, job.indices, job.updates), job.count
+    code, copy = program(x.dtype, reduction), ((_OUT, _X, x.nbytes),)
+    if job.indices.dtype not in (INT32, INT64):
+        raise DTypeError(f"scatter: the indices are {job.indices.dtype.name}, and must be int32 or int64.")
     if not count or not x.size:
         return Plan(code, inputs, (x,), (), workspace=0, in_place=(_X,), copied=copy if x.size else ())
 
-    has_tiles = reduction != "none" and _suits_tiles(x, indices.dims, axis, count)
-    tuning = choose(gpu, "scatter", count * x.dtype.itemsize, ("global", "tiles")[: 1 + has_tiles])
-    length = x.dims[axis]
-    tile_size, tile_count, tile_threads = _tiles(x, axis, count, tuning) if has_tiles else (0, 0, 0)
-    words = [x.size, count, tuning.unroll, indices.dtype == INT64, updates.shape is None]
-    words += [length, math.prod(x.dims[axis + 1 :]), length * wraps, tile_size, tile_count, len(axes)]
-    words += [word for each in axes for word in (*divider(each.length), *each[1:])]
-    words += [0] * (6 * (_MAX_AXES - len(axes)))
-    constants, workspace = struct.pack(f"{len(words)}Q", *words), workspace_bytes(x, reduction)
+    variants = ["global", "tiles"] if reduction != "none" and _suits_tiles(job) else ["global"]
+    tuning = choose(gpu, "scatter", count * x.dtype.itemsize, variants)
     if tuning.variant == "tiles":
-        launch = linear_launch("scatter_tiles", ceil_div(x.size, tile_size), tile_threads, constants)
-        return Plan(code, inputs, (x,), launch, workspace=0, in_place=(_X,))
+        return Plan(code, inputs, (x,), _tile_launches(job, tuning), workspace=0, in_place=(_X,))
+
+    constants, workspace = _constants(job, tuning), workspace_bytes(x, reduction)
     zeroed: tuple[tuple[int, int], ...] = ()
     if reduction == "none":
         steps, zeroed = {"claim": count, "assign": count}, ((_WORKSPACE, workspace),)
@@ -163,3 +184,32 @@ def plan(
         )
     )
     return Plan(code, inputs, (x,), launches, workspace, (_X,), zeroed, () if "widen" in steps else copy)
+
+
+def _tile_capacity(x: Spec) -> int:
+    return _TILE_BYTES // max(x.dtype.itemsize, 4)
+
+
+def _suits_tiles(job: _Job) -> bool:
+    counts = job.count, job.x.size
+    fits = job.slice_size <= _tile_capacity(job.x)
+    return fits and job.is_even and max(counts) <= _TILE_IMBALANCE * min(counts)
+
+
+def _tile_launches(job: _Job, tuning: Tuning) -> tuple[Launch, ...]:
+    at_once = tuning.unroll * _TILE_UPDATES_AT_ONCE
+    size = max(min(tuning.block * at_once, _tile_capacity(job.x)) // job.slice_size, 1) * job.slice_size
+    threads = min(max(32 * ceil_div(size, 32 * at_once), tuning.block), MAX_BLOCK)
+    return linear_launch("scatter_tiles", ceil_div(job.x.size, size), threads, _constants(job, tuning, size))
+
+
+def _constants(job: _Job, tuning: Tuning, tile_size: int = 0) -> bytes:
+    shape, size = job.x.dims, job.x.size
+    words = [size, job.count, tuning.unroll, job.indices.dtype == INT64, job.updates.shape is None]
+    words += [tile_size, tile_size * job.count // size, len(job.indexed), len(job.axes)]
+    coordinates = [(shape[k], math.prod(shape[k + 1 :]), shape[k] * job.wraps) for k in job.indexed]
+    # An unused coordinate has the one position 0.
+    words += itertools.chain(*coordinates, (1, 0, 0) * (_MAX_AXES - len(coordinates)))
+    words += [word for each in job.axes for word in (*divider(each.length), *each[1:])]
+    words += [0] * (6 * (_MAX_AXES - len(job.axes)))
+    return struct.pack(f"{len(words)}Q", *words)
