@@ -5,9 +5,9 @@
         return x / op.Sqrt(op.ReduceMean(squares, ...).named("mean") + epsilon)
 
 A parameter matches any tensor, and the same one wherever it appears; so does a subexpression that is used
-twice. A number matches a constant of one element, None an input that is left out, and `...` any remaining
-inputs. `a | b` matches either. Operands of commutative ops match in both orders. Attributes that are given
-must be equal, with ONNX's defaults filled in.
+twice. A number matches a constant of one element, a list a constant vector, None an input that is left out,
+and `...` any remaining inputs. `a | b` matches either. Operands of commutative ops match in both orders.
+Attributes that are given must be equal, with ONNX's defaults filled in.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from .._dtypes import Array
 from .nodes import Node
 from .tensors import Tensor
 
@@ -137,14 +138,16 @@ def _match(term: object, tensor: Tensor | None, found: Bindings) -> Iterator[Bin
     elif term is None or tensor is None:
         if term is tensor:
             yield found
-    elif tensor.is_constant and tensor.size == 1 and _is_number(tensor, term):
+    elif tensor.is_constant and _has_values(tensor, np.array(term)):
         yield found
 
 
-def _is_number(tensor: Tensor, number: object) -> bool:
-    """A float is rounded to the tensor's dtype first."""
-    wanted = number if tensor.dtype.kind in "biuO" else np.array(number).astype(tensor.dtype).item()
-    return bool(tensor.constant.item() == wanted)
+def _has_values(tensor: Tensor, numbers: Array) -> bool:
+    """Floats are rounded to the tensor's dtype first."""
+    if tensor.size != numbers.size:
+        return False
+    wanted = numbers if tensor.dtype.kind in "biuO" else numbers.astype(tensor.dtype)
+    return tensor.constant.ravel().tolist() == wanted.ravel().tolist()
 
 
 def _match_all(terms: list[Any], tensors: list[Tensor | None], found: Bindings) -> Iterator[Bindings]:
