@@ -63,7 +63,8 @@ extern "C" __global__ void __launch_bounds__(1024) find_ranges(const Slots<SLOTS
   if (threadIdx.x == 0) reinterpret_cast<Range*>(slots.at[WORKSPACE])[blockIdx.x] = range;
 }
 
-extern "C" __global__ void __launch_bounds__(1024) quantize_parts(const Slots<SLOTS> slots, const Parameters p) {
+// Without the 1, the compiler may spill so as to fit two such blocks.
+extern "C" __global__ void __launch_bounds__(1024, 1) quantize_parts(const Slots<SLOTS> slots, const Parameters p) {
   const Share share(p);
   const Range* ranges = reinterpret_cast<const Range*>(slots.at[WORKSPACE]) + share.row * p.sharers;
   Range range = Range::none();

@@ -20,6 +20,7 @@ ALWAYS = {
     "elementwise_less_i8_broadcast_256x4",
     "elementwise_clip_u8_broadcast_256x4",
     "dynamic_quant_onnx_f16",
+    "dynamic_quant_onnx_f32",
     "pad_u8_128x2",
     "pad_rows_border_u8_128x2",
     "linspace_i64",
