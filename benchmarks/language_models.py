@@ -1,6 +1,6 @@
-"""The figures of docs/language-models.md: engine sizes, kernels in a decoder layer, and generated tokens.
+"""The figures of docs/language-models.md: engine sizes, a layer's kernels, generated tokens, int8's noise.
 
-    python -m benchmarks.language_models [sizes] [kernels] [tokens]
+    python -m benchmarks.language_models [sizes] [kernels] [tokens] [int8]
 
 It downloads and makes the models, with the packages that examples/smollm2.py names.
 """
@@ -10,6 +10,7 @@ import itertools
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 import trt_converters as tc
@@ -19,10 +20,11 @@ from trt_converters._engine.kernel_kinds import kernels_by_kind
 from trt_converters._onnx.parse import parse
 
 from .real_models.catalog import FOLDER, Case
-from .real_models.models import language
+from .real_models.measure import relative_gap, run_onnxruntime
+from .real_models.models import language, minilm
 
 PROMPTS = "The capital of France is", "def fibonacci(n):", "Once upon a time, in a village by the sea, there"
-TOKENS = 32
+TOKENS, INT8_BATCHES = 32, 20
 
 
 def _build(case: Case) -> tuple[onnx.ModelProto, Built]:
@@ -74,8 +76,21 @@ def tokens() -> None:
         raise SystemExit("The rewritten model generates other tokens.")
 
 
+def int8() -> None:
+    """Whether a code rounds the other way is chance, so one batch says little."""
+    case, random = minilm.minilm_optimised_int8(), np.random.default_rng(0)
+    plain, optimised = onnx.load(minilm.minilm_int8().path), onnx.load(case.path)
+    rewritten, own, ours = tc.rewrite(optimised), [], []
+    for _ in range(INT8_BATCHES):
+        feeds = case.feeds | {"input_ids": random.integers(1, 30000, case.feeds["input_ids"].shape)}
+        own.append(relative_gap(run_onnxruntime(plain, feeds, optimise=True), run_onnxruntime(plain, feeds)))
+        ours.append(relative_gap(run_onnxruntime(rewritten, feeds), run_onnxruntime(optimised, feeds)))
+    for title, gaps in ("minilm_int8, optimisations on", own), ("minilm_optimised_int8, rewritten", ours):
+        print(f"{title}: median gap {np.median(gaps):.2g}, largest {max(gaps):.2g}")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (sizes, kernels, tokens)}
+    parts = {part.__name__: part for part in (sizes, kernels, tokens, int8)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", help="all of them by default")
     names = parser.parse_args().parts or list(parts)
