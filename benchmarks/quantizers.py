@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 import trt_converters as tc
+from trt_converters._export.cpu_ops import open_session
 
 Feeds = dict[str, np.ndarray]
 
@@ -73,10 +73,7 @@ def quantize(path: Path, form: Form, calibration: Iterable[Feeds]) -> onnx.Model
 
 
 def run(model: onnx.ModelProto, feeds: Feeds) -> Feeds:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = open_session(model.SerializeToString(), threads=1)
     return dict(zip((output.name for output in model.graph.output), session.run(None, feeds), strict=True))
 
 

@@ -1,8 +1,20 @@
+import gc
 import re
 from importlib.metadata import version
+from typing import NamedTuple
 
 import pytest
+from hypothesis import HealthCheck, settings
 from packaging.version import Version
+
+from trt_converters._cli import main
+
+# The same examples in every run, however loaded the machine is. --hypothesis-profile=long searches further.
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)
+settings.load_profile("quick")
 
 # Python 3.10 gets older releases of these, which lack or miscompute what some tests take their values from.
 OLD_ORACLES = [
@@ -27,3 +39,24 @@ def pytest_collection_modifyitems(items):
         if Version(version(package)) < Version(first_good):
             for item in (item for item in items if re.search(pattern, item.nodeid)):
                 item.add_marker(pytest.mark.skip(f"{package} {version(package)} is the oracle, and {flaw}"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all the modules and tests
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the command in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        return Result(main([*map(str, arguments)]), *capsys.readouterr())
+
+    return run

@@ -2,18 +2,16 @@
 
 import doctest
 import importlib
-import os
 import pkgutil
 import re
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import onnx
 import pytest
 
 import trt_converters
+from tests.docs.forking import run_script
 from trt_converters._backend import is_rtx
 from trt_converters._cuda.device import unavailable_reason
 
@@ -26,15 +24,6 @@ MODEL = """<ir_version: 9, opset_import: ["" : 18]>
 example (uint8[batch, 64] x) => (uint8[batch, 64] y) <uint8 four = {4}> {
     [high_nibble] y = BitShift<direction = "RIGHT">(x, four)
 }"""
-
-
-def run(arguments, folder):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])}
-    result = subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, f"{arguments}\n{result.stdout}\n{result.stderr}"
-    return result.stdout
 
 
 def missing(need):
@@ -59,7 +48,7 @@ def test_python_blocks(page, need, tmp_path):
         pytest.skip(reason)
     onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
     (tmp_path / "page.py").write_text(code)
-    run(["page.py"], tmp_path)
+    run_script(tmp_path / "page.py", tmp_path)
 
 
 def commands(page):
@@ -72,10 +61,11 @@ def commands(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
-def test_commands(page, tmp_path):
-    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "model.onnx")
+def test_commands(page, cli):
+    onnx.save(onnx.parser.parse_model(MODEL), "model.onnx")
     for arguments in commands(page):
-        run(["-m", "trt_converters", *arguments], tmp_path)
+        result = cli(*arguments)
+        assert result.status == 0, (arguments, result)
 
 
 def test_docstrings():
@@ -92,7 +82,7 @@ def test_scripts(script, tmp_path):
         download_minilm()
     if script.name == "smollm2.py":
         pytest.importorskip("onnxruntime_genai")
-    assert run([str(script)], tmp_path)
+    assert run_script(script, tmp_path)
 
 
 def download_minilm():

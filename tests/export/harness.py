@@ -76,7 +76,7 @@ def check(net, expected, opsets=(13, 21), build=False):
     for opset in opsets:
         model = export(net.network, opset=opset)
         onnx.checker.check_model(model, full_check=True)
-        session = open_session(model.SerializeToString())
+        session = open_session(model.SerializeToString(), threads=1)
         if all(x.dtype not in (BFLOAT16, FLOAT8) for x in [expected, *net.feeds.values()]):
             np.testing.assert_array_equal(session.run(None, net.feeds)[0], expected, strict=True)
         network, _parser = parse(model)

@@ -30,7 +30,7 @@ def transposes(model):
 
 
 def run(model, feeds):
-    return open_session(model.SerializeToString()).run(None, feeds)
+    return open_session(model.SerializeToString(), threads=1).run(None, feeds)
 
 
 def optimized(model, feeds):

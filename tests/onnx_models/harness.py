@@ -4,13 +4,13 @@ import warnings
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import trt_converters as tc
 from tests.ops.harness import assert_same
 from trt_converters._cuda.device import unavailable_reason
+from trt_converters._export.cpu_ops import open_session
 from trt_converters._export.worst_case import evaluate_worst_case
 from trt_converters._onnx.check import check
 from trt_converters._onnx.parse import parse
@@ -71,10 +71,7 @@ def reference(model, feeds):
 
 
 def run_onnxruntime(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
-    return _by_name(model, onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds))
+    return _by_name(model, open_session(model.SerializeToString(), threads=1).run(None, feeds))
 
 
 def op_types(model):

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import trt_converters as tc
-from tests.docs.test_examples import PAGES, blocks, download_minilm, run
+from tests.docs.test_examples import PAGES, blocks, download_minilm
 from trt_converters._engine.build import fused_kernels
 from trt_converters._onnx.parse import parse
 
@@ -33,8 +33,8 @@ def test_minilm_becomes_a_small_engine_of_int8_gemms():
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name
 )
-def test_the_transcripts_in_the_docs_are_true(page, tmp_path):
-    shutil.copy(download_minilm(), tmp_path / "model_quantized.onnx")
+def test_the_transcripts_in_the_docs_are_true(page, cli):
+    shutil.copy(download_minilm(), "model_quantized.onnx")
     for _, transcript in blocks(page, "console"):
         command, first_line, *_ = transcript.splitlines()
-        assert run(["-m", "trt_converters", *shlex.split(command)[2:]], tmp_path).startswith(first_line)
+        assert cli(*shlex.split(command)[2:]).out.startswith(first_line)

@@ -225,6 +225,7 @@ def open_session(model: bytes | str, base_dir: os.PathLike[str] | None = None, t
     options.enable_cpu_mem_arena = False
     options.enable_mem_reuse = False  # it trusts declared lengths, which ONNX infers wrongly after a DFT
     options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if base_dir is not None:
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(base_dir)
