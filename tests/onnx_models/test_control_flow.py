@@ -79,6 +79,17 @@ def test_a_sequence_of_run_time_length():
     assert_as_onnxruntime(text, "split_to_sequence", x=X, i=np.array(-2))
 
 
+@pytest.mark.parametrize("length", ["3", "t"])
+def test_unbind_as_pytorch_writes_it(length):
+    text = f"""g (float[b, {length}, 4] x) => (float[b, 4] y) {{
+        rows = SplitToSequence<axis = 1, keepdims = 0>(x, one)
+        row = SequenceAt(rows, last)  y = Softmax<axis = 1>(row) }}"""
+    model = model_of(text)
+    expected = np.exp(X[:, -1]) / np.exp(X[:, -1]).sum(1, keepdims=True)
+    np.testing.assert_allclose(run_onnxruntime(model, {"x": X})["y"], expected, 1e-5, strict=True)
+    assert_rewrites(model, {"x": X}, {"y": expected}, rtol=1e-5)
+
+
 DECODER = """g (int64[b, p] prompt, int64 n) => (int64[b, ?] ids) {{
     ids = Loop({trips}, yes, prompt) <body = step (int64 i, bool go, int64[?, ?] so_far)
         => (bool more, int64[?, ?] longer) {{
