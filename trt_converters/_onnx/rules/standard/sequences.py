@@ -64,7 +64,7 @@ def split_to_sequence(graph: Graph, node: Node, x: Tensor, _: Tensor | None) -> 
     _check_readers(node)
     axis, sizes = node.attributes["axis"] % rank_of(x), constant_input(node, 1, "split")
     one_by_one = sizes is None or (sizes.ndim == 0 and sizes == 1)
-    # ONNX says that `split` voids `keepdims`, but PyTorch's unbind gives both, and onnxruntime drops the axis.
+    # In ONNX `split` voids `keepdims`, but PyTorch's unbind gives both, and onnxruntime drops the axis.
     drops_axis = one_by_one and not node.attributes["keepdims"]
     if one_by_one and x.shape and x.shape[axis] is None:
         rows = graph.Transpose(x, perm=[axis, *(other for other in range(rank_of(x)) if other != axis)])
