@@ -40,6 +40,15 @@ KINDS = {
         "x{next} = " + FOUR_BITS + "(x{i}, w{i}, s{i})",
         {"w": (np.uint8, (SIDE, BLOCKS, 16)), "s": (np.float32, (SIDE * BLOCKS,))},
     ),
+    "4-bit-zero-points": Kind(
+        2,
+        "x{next} = " + FOUR_BITS + "(x{i}, w{i}, s{i}, z{i})",
+        {
+            "w": (np.uint8, (SIDE, BLOCKS, 16)),
+            "s": (np.float32, (SIDE * BLOCKS,)),
+            "z": (np.uint8, (SIDE * BLOCKS // 2,)),
+        },
+    ),
 }
 
 
@@ -90,7 +99,7 @@ def main() -> None:
                 sys.exit(f"The {name} model was not rewritten.")
             size, peak = path.stat().st_size, usage.ru_maxrss * 1024
             print(
-                f"{name:6} {size / 1e9:.2f} GB: peak {peak / 1e9:.2f} GB ({peak / size:.2f} times), "
+                f"{name:18} {size / 1e9:.2f} GB: peak {peak / 1e9:.2f} GB ({peak / size:.2f} times), "
                 f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU",
                 flush=True,
             )

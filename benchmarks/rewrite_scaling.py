@@ -1,6 +1,6 @@
 """How the time of `rewrite` grows with the number of nodes, and its memory with the size of the weights.
 
-    python benchmarks/rewrite_scaling.py [--nodes 500] [--megabytes 200] [--low-bit 2000] [--json FILE]
+    python benchmarks/rewrite_scaling.py [--nodes 500] [--megabytes 200] [--json FILE]
 
 Each measurement runs in a fresh process. Time is the best of three, in seconds of CPU. Memory is the peak
 resident size of loading and rewriting, less that of the same with a tiny model. Needs Linux.
@@ -9,9 +9,7 @@ resident size of loading and rewriting, less that of the same with a tiny model.
 import argparse
 import json
 import multiprocessing
-import os
 import re
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,7 +19,6 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import numpy_helper
-from onnx.external_data_helper import set_external_data
 
 import trt_converters as tc
 
@@ -106,52 +103,6 @@ def write_weights(kind: str, megabytes: float, count: int, path: Path) -> int:
     return count * side * side * np.dtype(dtype).itemsize
 
 
-def write_low_bit(megabytes: float, path: Path) -> None:
-    """MatMulNBits products of 4096 x 4096 with random weights and zero points, as external data."""
-    side, blocks, random = 4096, 128, np.random.default_rng(0)
-    count = max(round(megabytes * 1e6 / (side * blocks * 18.5)), 1)
-    product = f"com.microsoft.MatMulNBits<N = {side}, K = {side}, block_size = 32>"
-    signature = f"(float16[n, {side}] x) => (float16[n, {side}] y)"
-    model = chain(signature, "{y} = " + product + "({x}, w{i}, s{i}, z{i})", count, {})
-    model.opset_import.add(domain="com.microsoft", version=1)
-    with path.with_suffix(".data").open("wb") as data:
-        for i in range(count):
-            for name, values in {
-                f"w{i}": np.frombuffer(random.bytes(side * side // 2), np.uint8).reshape(side, blocks, 16),
-                f"s{i}": random.random((side, blocks), np.float32).astype(np.float16),
-                f"z{i}": np.frombuffer(random.bytes(side * blocks // 2), np.uint8).reshape(side, -1),
-            }.items():
-                tensor = numpy_helper.from_array(values, name)
-                set_external_data(tensor, path.with_suffix(".data").name, data.tell(), values.nbytes)
-                data.write(tensor.raw_data)
-                tensor.ClearField("raw_data")
-                model.graph.initializer.append(tensor)
-    onnx.save(model, path)
-
-
-def measure_low_bit(megabytes: float) -> dict[str, Any]:
-    """The whole command, from file to file, with the interpreter's own memory."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.onnx")
-        write_low_bit(megabytes, path)
-        command = [
-            "-m",
-            "trt_converters",
-            "rewrite",
-            str(path),
-            "-o",
-            str(Path(folder, "new.onnx")),
-        ]
-        _, status, usage = os.wait4(os.posix_spawn(sys.executable, [sys.executable, *command], os.environ), 0)
-        if status:
-            raise SystemExit("The 4-bit model could not be rewritten.")
-        return {
-            "model_bytes": path.with_suffix(".data").stat().st_size,
-            "seconds": usage.ru_utime + usage.ru_stime,
-            "peak": 1024 * usage.ru_maxrss,
-        }
-
-
 def peak_bytes(path: Path) -> int:
     tc.rewrite(onnx.load(path, load_external_data=False), base_dir=path.parent)
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
@@ -177,7 +128,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--nodes", type=int, default=500, help="of the smaller graph; 0 skips the times")
     parser.add_argument("--megabytes", type=float, default=200, help="of weights; 0 skips the memory")
-    parser.add_argument("--low-bit", type=float, default=0, help="megabytes of a 4-bit model to rewrite too")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     times, memory = [], []
@@ -200,12 +150,6 @@ def main() -> None:
                     f"{row['base'] / 1e6:.0f} MB + {growth:.2f} times the model"
                 )
     results = {"version": 1, "time": times, "memory": memory}
-    if options.low_bit:
-        row = results["low_bit"] = measure_low_bit(options.low_bit)
-        print(
-            f"{'4-bit products':22} {row['model_bytes'] / 1e6:.0f} MB: {row['seconds']:.1f} s, "
-            f"{row['peak'] / 1e6:.0f} MB in all, {row['peak'] / row['model_bytes']:.2f} times the model"
-        )
     if options.json:
         options.json.write_text(json.dumps(results, indent=1))
 
