@@ -231,3 +231,14 @@ def test_float64_becomes_float32_with_a_warning():
     with pytest.warns(UserWarning, match='float32 in "widen", "add", "scale"'):
         feeds = {"x": f32([1, -2]), "n": np.int32([2, 3])}
         assert_rewrites(model, feeds, {"y": f32([1.5, np.finfo(f32).max])})
+
+
+def test_a_function_body_of_another_domain_is_read_in_the_models_opset():
+    if not onnx.defs.has("FlexAttention", "ai.onnx.preview"):
+        pytest.skip("this onnx has no FlexAttention")
+    text = """g (float[1, 2, 3, 4] x) => (float[1, 2, 3, 4] y) {
+        y = ai.onnx.preview.FlexAttention(x, x, x) }"""
+    x = np.random.default_rng(0).standard_normal((1, 2, 3, 4), np.float32)
+    weights = np.exp(x @ x.swapaxes(2, 3) / 2)
+    expected = weights / weights.sum(-1, keepdims=True) @ x
+    assert_rewrites(from_text(text, 23, ', "ai.onnx.preview": 1'), {"x": x}, {"y": expected}, rtol=1e-4)

@@ -68,6 +68,27 @@ def test_a_length_from_an_input_that_the_host_cannot_read(dtype):
     assert_rewrites(from_text(text), {"k": (np.arange(100) % 2).astype(dtype)}, {"y": np.arange(50)})
 
 
+FROM_THE_DATA = {
+    "one_hot": ("?, ?", "ids = Cast<to = 7>(x)  y = OneHot(ids, count, values)"),
+    "one_hot_first": ("?, ?", "y = OneHot<axis = 0>(x, most, values)"),
+    "window": ("?", "y = HannWindow(count)"),
+    "transform": ("?, ?, ?", "signal = Unsqueeze(x, around)  y = DFT(signal, count)"),
+    "resize": ("?", "sizes = Unsqueeze(count, first)  y = Resize(x, , , sizes)"),
+}
+
+
+@pytest.mark.parametrize("length", ["6", "n"])
+@pytest.mark.parametrize("name", FROM_THE_DATA)
+def test_a_length_that_is_the_largest_element(name, length):
+    shape, nodes = FROM_THE_DATA[name]
+    text = f"""g (float[{length}] x) => (float[{shape}] y) {{
+        most = ReduceMax<keepdims = 0>(x)  count = Cast<to = 7>(most)  {nodes} }}"""
+    constants = {"values": f32([-1, 3]), "around": [0, 2], "first": [0]}
+    model = from_text(text, **{key: value for key, value in constants.items() if key in nodes})
+    feeds = {"x": f32([0, 8, -1, -8, -9, 3])}
+    assert_rewrites(model, feeds, run_onnxruntime(model, feeds), rtol=1e-3)
+
+
 def test_lengths_that_tensorrt_takes_stay():
     text = """g (float[t] d, int64[1] k) => (int64[n] y) <int64 zero = {0}, int64 one = {1}> {
         counts = Cast<to = 7>(d) more = Mul(counts, k) n = ReduceSum<keepdims = 0>(more)

@@ -73,7 +73,8 @@ class Graph:
     def body_of(self, node: Node) -> list[Tensor | None]:
         """The function by which ONNX defines the node's op, on the node's inputs."""
         function, call = definition_of(node)
-        reader = Reader(self._anchor, {"": call.opset}, origin=node.origin or node)
+        opset = self._model.source_opset if call.domain else call.opset  # some bodies import none
+        reader = Reader(self._anchor, {"": opset}, origin=node.origin or node)
         results = reader.inline(function, call)
         call.remove()
         return self._visit_all(reader.added, results)

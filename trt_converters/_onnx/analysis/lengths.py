@@ -25,12 +25,16 @@ ELEMENTWISE = BROADCASTING | POINTWISE
 # The inputs whose values set the shape of an output.
 _SHAPE_INPUTS = {
     "AffineGrid": (1,),
+    "BlackmanWindow": (0,),
     "CenterCropPad": (1,),
     "Col2Im": (1,),
     "ConstantOfShape": (0,),
     "DFT": (1,),
     "Expand": (1,),
+    "HammingWindow": (0,),
+    "HannWindow": (0,),
     "Loop": (0,),
+    "MaxUnpool": (2,),
     "OneHot": (1,),
     "Pad": (1, 3),
     "Range": (0, 1, 2),
@@ -38,6 +42,7 @@ _SHAPE_INPUTS = {
     "Resize": (1, 2, 3),
     "Slice": (1, 2, 3, 4),
     "Split": (1,),
+    "STFT": (1, 3),
     "Tile": (1,),
     "TopK": (1,),
 }

@@ -14,7 +14,7 @@ from ...nodes import Node
 from ...probe import lacks_dtype
 from ...registry import onnx_expansion
 from ...tensors import MISSING, Tensor
-from ..common import constant_input, converter, iota, is_integer, is_refused, lacks_dtype_but_int8
+from ..common import constant_input, converter, iota, is_integer, is_refused, lacks_dtype_but_int8, rank_of
 
 _ALSO_ON_INT8 = ["Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose"]
 _ALSO_ON_INT8 += ["Unsqueeze", "Shape", "Size"]
@@ -53,6 +53,23 @@ def move_carriers(graph: Graph, node: Node, *inputs: Any) -> Any:
 def one_hot(graph: Graph, node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Any:
     (result,) = graph.again(graph.cast(indices, INT64), graph.cast(depth, INT64), graph.to_carrier(values))
     return graph.from_carrier(result, values.dtype)
+
+
+def _has_run_time_depth(node: Node) -> str | None:
+    is_refused = node.options.target.is_rtx and not node.inputs[1].is_constant
+    return "TensorRT-RTX needs OneHot's depth when it builds the engine" if is_refused else None
+
+
+@onnx_expansion("OneHot", when=_has_run_time_depth, priority=1)
+def one_hot_by_comparison(graph: Graph, node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
+    rank = rank_of(indices) + 1
+    axis, count = node.attributes["axis"] % rank, graph.Reshape(graph.cast(depth, INT64), [])
+    places = graph.Unsqueeze(graph.cast(indices, INT64), [axis])
+    places = graph.Where(graph.Less(places, 0), graph.Add(places, count), places)
+    classes = iota(graph, count)
+    if trailing := list(range(1, rank - axis)):
+        classes = graph.Unsqueeze(classes, trailing)
+    return graph.Where(graph.Equal(places, classes), graph.Gather(values, [1]), graph.Gather(values, [0]))
 
 
 @onnx_expansion("ConstantOfShape", when=lacks_dtype)

@@ -8,11 +8,13 @@ host version, and over one element it changes no value.
 import numpy as np
 
 from ...._dtypes import ALL, FLOAT32, INT32, INT64, edge_of
-from ...analysis.lengths import LONGEST_SHAPE, shape_inputs_of
+from ...analysis.lengths import LONGEST_SHAPE, shape_inputs, shape_inputs_of
 from ...expansion import Graph
 from ...model import Model
+from ...nodes import Node
+from ...passes.analyse import analyse_node
 from ...passes.legalise import visit
-from ...registry import optional_pass
+from ...registry import onnx_expansion, optional_pass
 from ...tensors import Tensor
 from ..common import is_integer
 
@@ -26,8 +28,10 @@ _BARRIERS = frozenset(
 @optional_pass("refused")
 def measure_lengths_on_device(model: Model) -> None:
     sources = {x: x for x in model.graph.arguments if _is_unreadable(x)}
-    if not sources or not model.options.target.is_rtx:
+    if not model.options.target.is_rtx or not _reach_a_length(model, set(sources)):
         return
+    for node in model.nodes():  # those of converters have no dtypes yet
+        analyse_node(node)
     lengths = _integers_that_set_lengths(model)
     for node in list(model.nodes()):
         # As early as its cast to integers: later, a length shares a vector with others that are fixed.
@@ -50,6 +54,16 @@ def _is_unreadable(x: Tensor) -> bool:
     return edge_of(x.dtype) not in (INT32, INT64) or x.size > LONGEST_SHAPE
 
 
+def _reach_a_length(model: Model, reached: set[Tensor]) -> bool:
+    for node in model.nodes() if reached else ():
+        if not reached.isdisjoint(node.inputs):
+            if not reached.isdisjoint(shape_inputs(node)):
+                return True
+            if node.op_type not in _BARRIERS:
+                reached.update(filter(None, node.outputs))
+    return False
+
+
 def _integers_that_set_lengths(model: Model) -> set[Tensor]:
     found: set[Tensor] = set()
     for node in model.nodes(backwards=True):
@@ -62,3 +76,19 @@ def _integers_that_set_lengths(model: Model) -> set[Tensor]:
 def _through_device(graph: Graph, x: Tensor) -> Tensor:
     row = graph.Unsqueeze(x if is_integer(x) and x.dtype.itemsize >= 4 else graph.cast(x, FLOAT32), [0])
     return graph.Squeeze(graph.CumSum(row, np.int64(0)), [0])
+
+
+def _has_sizes_from_data(node: Node) -> str | None:
+    sizes = node.input(3)
+    if not node.options.target.is_rtx or sizes is None or not sizes.depends_on_data or not sizes.size:
+        return None
+    if (source := sizes.producer) and source.op_type == "Max" and any(x.is_constant for x in source.inputs):
+        return None
+    return "the builder fails on sizes that depend on the data, unless it sees that they are not negative"
+
+
+@onnx_expansion("Resize", when=_has_sizes_from_data, priority=-2)
+def resize_to_clamped_sizes(
+    graph: Graph, node: Node, x: Tensor, roi: Tensor | None, scales: Tensor | None, sizes: Tensor
+) -> list[Tensor]:
+    return graph.again(x, roi, scales, graph.Max(sizes, 0))
