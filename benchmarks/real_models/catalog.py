@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto
 
 from trt_converters._dtypes import Array
 from trt_converters._engine.profiles import Ranges
@@ -25,8 +24,7 @@ class Case:
     shapes: Ranges = field(default_factory=dict)
     shape_inputs: Ranges = field(default_factory=dict)
     tolerance: float = 1e-3
-    # Takes the original and the rewritten model, where their outputs cannot be compared as they are.
-    gap: Callable[[ModelProto, ModelProto], float] | None = None
+    amplifies_rounding: bool = False  # so that only a comparison node by node says anything
     note: str = ""  # goes below the table
 
 

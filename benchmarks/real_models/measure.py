@@ -18,6 +18,7 @@ from trt_converters._backend import Network
 from trt_converters._dtypes import Array
 from trt_converters._engine.build import build_network
 from trt_converters._onnx.parse import parse
+from trt_converters._onnx.verify import verify
 from trt_converters._onnx.verify.randomness import random_nodes, without_randomness
 from trt_converters._onnx.verify.shortcuts import with_int64_indices, with_precise_transforms
 
@@ -73,7 +74,7 @@ def stock(case: Case) -> Iterator[Result]:
     model = onnx.load(case.path)
     network = parse(model)
     yield _build(network, case)
-    if case.gap is None:
+    if not case.amplifies_rounding:
         yield _network_gap(network, model, case, run_onnxruntime(model, case.feeds))
 
 
@@ -84,16 +85,16 @@ def ours(case: Case) -> Iterator[Result]:
     yield {"rewrite_seconds": time.process_time() - started, "model_bytes": model.ByteSize()}
     network = parse(rewritten)
     yield _build(network, case)
-    if case.gap is not None:
-        yield {"gap": case.gap(model, rewritten)}
-        return
     if random_nodes(model):
         model, rewritten = without_randomness(model, model), without_randomness(rewritten, model)
         network = parse(rewritten)
     expected = run_onnxruntime(model, case.feeds)
     yield {"gap": relative_gap(run_onnxruntime(rewritten, case.feeds), expected)}
     yield {"own_gap": relative_gap(run_onnxruntime(model, case.feeds, optimise=True), expected)}
-    yield _network_gap(network, model, case, expected)
+    if case.amplifies_rounding:
+        yield {"verified": verify(model, rewritten, case.path.parent, feeds=case.feeds, shapes={}).agrees}
+    else:
+        yield _network_gap(network, model, case, expected)
 
 
 STEPS = {step.__name__: step for step in (make, stock, ours)}

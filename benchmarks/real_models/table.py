@@ -14,7 +14,10 @@ def is_built(row: Row, route: str) -> bool:
 
 
 def is_right(row: Row) -> bool:
-    """A model with a comparison of its own has no network's gap."""
+    return _is_close(row) or row.get("ours", {}).get("verified", False)
+
+
+def _is_close(row: Row) -> bool:
     ours = row.get("ours", {})
     gaps = ours.get("gap", math.inf), ours.get("network_gap", 0)
     return "error" not in ours and all(gap <= row["make"]["tolerance"] for gap in gaps)
@@ -33,6 +36,8 @@ def _gap(row: Row, route: str, key: str) -> str:
     if (gap := row.get(route, {}).get(key)) is None:
         return ""
     text = f"{gap:.2g}" if gap == 0 or gap >= 0.01 else f"{gap:.0e}".replace("e-0", "e-")
+    if key == "gap" and not _is_close(row) and is_right(row):
+        return f"{text}; right node by node"
     return text if key == "own_gap" or gap <= row["make"]["tolerance"] else f"**{text}, too large**"
 
 
@@ -62,11 +67,13 @@ def _cells(*cells: str) -> str:
 
 def markdown(rows: dict[str, Row]) -> str:
     stock, ours = (sum(is_built(row, route) for row in rows.values()) for route in ("stock", "ours"))
-    right = sum(map(is_right, rows.values()))
+    close, right = (sum(map(test, rows.values())) for test in (_is_close, is_right))
+    more = f" Another {right - close} are right node by node." if right > close else ""
     lines = [_cells(*_COLUMNS), _cells(*["---"] * len(_COLUMNS)), *map(_line, rows, rows.values()), ""]
     commits = ", ".join(dict.fromkeys(row["commit"] for row in rows.values()))
     lines.append(
         f"Of {len(rows)} models, stock TensorRT builds {stock}. "
-        f"With trt-converters {ours} build, and {right} are within their tolerance. Measured at {commits}."
+        f"With trt-converters {ours} build, and {close} are within their tolerance.{more} "
+        f"Measured at {commits}."
     )
     return "\n".join([*lines, "", *_notes(rows)]).rstrip()

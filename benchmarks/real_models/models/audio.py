@@ -1,25 +1,16 @@
 """Speech synthesis, whose lengths depend on the data, and audio filters from both of PyTorch's exporters."""
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx
 
-from ..catalog import Case, Feeds, download, made, random_tokens, real_model
+from ..catalog import Case, download, made, random_tokens, real_model
 
 if TYPE_CHECKING:
     import torch
 
 _FRAME, _HOP, _RATE = 512, 128, 16000
-
-
-def _gap_with(feeds: Feeds, *models: onnx.ModelProto) -> float:
-    from ..measure import relative_gap, run_onnxruntime
-
-    expected, actual = (run_onnxruntime(model, feeds) for model in models)
-    return relative_gap(actual, expected)
 
 
 @real_model
@@ -39,9 +30,11 @@ def _kokoro(file: str) -> Case:
     style = np.random.default_rng(7).standard_normal((1, 256), np.float32) / 10
     feeds = {"input_ids": random_tokens((1, 20), 150), "style": style, "speed": np.ones(1, np.float32)}
     path = download("onnx-community/Kokoro-82M-v1.0-ONNX", file)
-    return Case(
-        path, feeds, {"input_ids": ((1, 4), (1, 64), (1, 256))}, gap=functools.partial(_gap_with, feeds)
+    note = (
+        "Its vocoder takes the sine of a large phase, so a change in the last bit changes the waveform. "
+        "It is judged [node by node](cli.md#verifying)."
     )
+    return Case(path, feeds, {"input_ids": ((1, 4), (1, 64), (1, 256))}, amplifies_rounding=True, note=note)
 
 
 @real_model
