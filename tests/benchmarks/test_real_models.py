@@ -1,6 +1,7 @@
 """The command for real models, on a small one."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -28,11 +29,13 @@ def small_models(tmp_path, monkeypatch):
         return catalog.Case(catalog.made("small", write), {"x": np.float32([[-2, 0, 1, 3]])}, {"x": (1, 4)})
 
     def wrong():
-        case = right()
-        return catalog.Case(case.path, case.feeds, case.shapes, gap=lambda *_: 0.5, note="It is off.")
+        return replace(right(), tolerance=-1, note="It is off.")
+
+    def chaotic():
+        return replace(wrong(), amplifies_rounding=True)
 
     monkeypatch.setattr(catalog, "FOLDER", tmp_path)
-    monkeypatch.setattr(command, "MODELS", {"right": right, "wrong": wrong})
+    monkeypatch.setattr(command, "MODELS", {"right": right, "wrong": wrong, "chaotic": chaotic})
     monkeypatch.setattr(measure, "MODELS", command.MODELS)
     monkeypatch.setattr(command, "in_child", in_this_process)
     return ["--rows", str(tmp_path / "rows")]
@@ -45,9 +48,14 @@ def test_rows_of_separate_runs_make_one_table(small_models, capsys):
     capsys.readouterr()
     command.main(["--table", *small_models])
     table = capsys.readouterr().out
-    assert "0.5, too large" in table
+    assert ", too large" in table
     assert "stock TensorRT builds 0. With trt-converters 2 build, and 1 are within" in table
     assert "- `wrong`: It is off." in table
+
+
+def test_a_model_that_amplifies_rounding_is_counted_apart(small_models, capsys):
+    assert command.main(["chaotic", *small_models]) == 0
+    assert "0 are within their tolerance. Another 1 are right node by node." in capsys.readouterr().out
 
 
 def test_an_unknown_name_lists_the_models(small_models, capsys):
