@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ._cuda import arrays as _arrays
 from ._cuda import device as _device
@@ -137,7 +138,7 @@ def clip(x: Any, low: Any = None, high: Any = None, *, out: Any = None, stream: 
     return _call("clip", _elementwise, (), (x, low, high), (out,), stream)[0]
 
 
-def cast(x: Any, dtype: Any, *, out: Any = None, stream: Any = None) -> Any:
+def cast(x: Any, dtype: DTypeLike, *, out: Any = None, stream: Any = None) -> Any:
     """Integers wrap around; floats saturate on their way to an integer, and NaN becomes 0."""
     return _call("cast", _elementwise, (_requests.dtype_of(dtype),), (x,), (out,), stream)[0]
 
@@ -200,7 +201,7 @@ def linspace(
     start: Any,
     stop: Any,
     num: int,
-    dtype: Any = np.float32,
+    dtype: DTypeLike = np.float32,
     *,
     like: Any = None,
     out: Any = None,
@@ -220,7 +221,7 @@ def arange(
     start: Any,
     stop: Any,
     step: Any = 1,
-    dtype: Any = np.int64,
+    dtype: DTypeLike = np.int64,
     *,
     like: Any = None,
     out: Any = None,

@@ -12,10 +12,10 @@ from .expr import Expr, smaller, where
 
 
 class Axis(NamedTuple):
-    """`count` windows of `size` taps along `length` places. The first starts `before` places early."""
+    """So many `windows` of `size` taps along `length` places. The first starts `before` places early."""
 
     length: Expr
-    count: Expr
+    windows: Expr
     size: int
     stride: int
     dilation: int = 1
@@ -28,7 +28,7 @@ def shares(axes: Sequence[Axis], taps_first: bool) -> Expr:
     The positions are in a flat (taps, windows) or (windows, taps). One past its end fills the gaps.
     """
     one = axes[0].length.like(1)
-    taps, windows = math.prod(axis.size for axis in axes), math.prod((x.count for x in axes), start=one)
+    taps, windows = math.prod(axis.size for axis in axes), math.prod((x.windows for x in axes), start=one)
     nowhere = windows * taps
     tap_step, window_step = (windows, one) if taps_first else (one, one * taps)
     table = shapes.reshape(one * 0, [1, 1])
@@ -37,7 +37,7 @@ def shares(axes: Sequence[Axis], taps_first: bool) -> Expr:
         merged = [a * b for a, b in zip(shapes.lengths_of(own), shapes.lengths_of(table), strict=True)]
         pairs = indexing.new_axis(indexing.new_axis(own, 2), 1) + indexing.new_axis(table, 1)
         table = shapes.reshape(pairs, merged)
-        tap_step, window_step = tap_step * axis.size, window_step * axis.count
+        tap_step, window_step = tap_step * axis.size, window_step * axis.windows
     return smaller(table, nowhere).to(INT32)
 
 
@@ -48,7 +48,7 @@ def _on_one_axis(axis: Axis, tap_step: Expr, window_step: Expr, nowhere: Expr) -
     rows = (axis.length + (axis.before + axis.stride - 1)) // axis.stride
     tap = rows.like(taps)
     window = indexing.new_axis(shapes.count_to(rows), 1) - rows.like(np.append(rows_back, 0)[taps])
-    is_covered = (tap < axis.size) & (window > -1) & (window < axis.count)
+    is_covered = (tap < axis.size) & (window > -1) & (window < axis.windows)
     grid = where(is_covered, tap * tap_step + window * window_step, nowhere)
     line = shapes.reshape(grid, [len(taps), rows * axis.stride])
     return shapes.along(

@@ -1,9 +1,9 @@
 """linspace and arange."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._backend import Network
 from .._dtypes import FLOAT32, FLOAT64, INT64, INTEGERS, NUMBERS, UINT64, DType
@@ -27,7 +27,7 @@ def linspace(
     start: Operand,
     stop: Operand,
     num: Operand,
-    dtype: Any = np.float32,
+    dtype: DTypeLike = np.float32,
     *,
     impl: Impl = None,
     name: str | None = None,
@@ -63,7 +63,7 @@ def arange(
     start: Operand,
     stop: Operand,
     step: Operand = 1,
-    dtype: Any = np.int64,
+    dtype: DTypeLike = np.int64,
     *,
     impl: Impl = None,
     name: str | None = None,

@@ -1,8 +1,7 @@
 """Quantisation with a given scale and any zero point: per tensor, per axis or by block."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._backend import Network
 from .._dtypes import (
@@ -39,7 +38,7 @@ def quantize(
     x: Operand,
     scale: Operand,
     zero_point: Operand = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     axis: int | None = None,
     block_size: int | None = None,
@@ -82,7 +81,7 @@ def dequantize(
     q: Operand,
     scale: Operand,
     zero_point: Operand = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     axis: int | None = None,
     block_size: int | None = None,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .. import _edges
 from .._backend import MAX_RANK, ITensor, Network, trt
@@ -44,7 +45,7 @@ def _check_edge_name(call: Call, name: str) -> None:
         raise call.error(f'the network already has an input or output named "{name}".')
 
 
-def add_input(network: Network, name: str, dtype: Any, shape: Sequence[int | str | None]) -> Result:
+def add_input(network: Network, name: str, dtype: DTypeLike, shape: Sequence[int | str | None]) -> Result:
     """Add an input of any dtype. -1 or None in the shape is a length that is given at run time.
 
     So is a name, for the `dims` of `build_engine`. Axes of one name are equally long.
@@ -114,7 +115,9 @@ def finalize(network: Network) -> None:
     _edges.stamp(network)
 
 
-def constant(network: Network, array: Any, dtype: Any = None, *, name: str | None = None) -> Result:
+def constant(
+    network: Network, array: Any, dtype: DTypeLike | None = None, *, name: str | None = None
+) -> Result:
     """Add a constant of any dtype. Python floats default to float32 and ints to int64.
 
     With `dtype`, every number must fit it. Converters also take arrays and numbers directly.
@@ -132,7 +135,9 @@ def constant(network: Network, array: Any, dtype: Any = None, *, name: str | Non
 
 
 @converter(ALL)
-def cast(network: Network, x: Operand, dtype: Any, *, impl: Impl = None, name: str | None = None) -> Result:
+def cast(
+    network: Network, x: Operand, dtype: DTypeLike, *, impl: Impl = None, name: str | None = None
+) -> Result:
     """numpy's astype. Integers wrap around; floats truncate and saturate, and NaN becomes 0."""
     call = Call(network, "cast", name)
     source, target = common_dtype(call, x), dtype_argument(call, dtype)

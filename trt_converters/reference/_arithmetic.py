@@ -1,8 +1,7 @@
 """Arithmetic, comparisons and casts."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from .._dtypes import Array
 from ._common import elementwise, is_float, is_integer, same_dtype
@@ -77,7 +76,7 @@ def minimum(a: Array, b: Array) -> Array:
     return np.minimum(a, b)
 
 
-def clip(x: Any, low: Any = None, high: Any = None) -> Array:
+def clip(x: ArrayLike, low: ArrayLike | None = None, high: ArrayLike | None = None) -> Array:
     """minimum(maximum(x, low), high). A bound of None is left out."""
     x = x if low is None else maximum(x, low)
     return np.asarray(x if high is None else minimum(x, high))
@@ -121,12 +120,12 @@ greater = elementwise(np.greater)
 greater_equal = elementwise(np.greater_equal)
 
 
-def where(condition: Any, a: Any, b: Any) -> Array:
+def where(condition: ArrayLike, a: ArrayLike, b: ArrayLike) -> Array:
     """a where the condition holds, else b."""
     return np.where(condition, *same_dtype(a, b))
 
 
-def cast(x: Any, dtype: Any) -> Array:
+def cast(x: ArrayLike, dtype: DTypeLike) -> Array:
     """As `astype`, but a float that no integer of the dtype holds saturates, and NaN becomes 0.
 
     Integers wrap around. Casts to float16 and bfloat16 go through float32.
@@ -134,7 +133,7 @@ def cast(x: Any, dtype: Any) -> Array:
     x, dtype = np.asarray(x), np.dtype(dtype)
     with np.errstate(all="ignore"):
         if is_float(x) and dtype.kind in "iu":
-            limits = np.iinfo(dtype)
+            limits = np.iinfo(dtype.name)
             wide = np.trunc(np.nan_to_num(x.astype(np.float64)))
             above = wide >= float(limits.max + 1)
             inside = np.where(above, 0, np.maximum(wide, limits.min)).astype(dtype)

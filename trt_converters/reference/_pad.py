@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._dtypes import Array
 
@@ -11,13 +12,13 @@ __all__ = ["pad"]
 
 
 def pad(
-    x: Any,
-    widths: Any,
+    x: ArrayLike,
+    widths: ArrayLike,
     mode: str = "constant",
     *,
-    value: Any = 0,
+    value: ArrayLike = 0,
     axes: Sequence[int] | None = None,
-    interior: Any = 0,
+    interior: ArrayLike = 0,
     permutation: Sequence[int] | None = None,
 ) -> Array:
     """numpy's pad, with negative widths and interior padding.
@@ -41,7 +42,7 @@ def pad(
     return x
 
 
-def _pad_first_axis(x: Array, before: int, after: int, gap: int, mode: Any, value: Any) -> Array:
+def _pad_first_axis(x: Array, before: int, after: int, gap: int, mode: Any, value: ArrayLike) -> Array:
     length = before + len(x) + max(len(x) - 1, 0) * gap + after
     if length < 0:
         raise ValueError(f"widths ({before}, {after}) leave an axis of length {length}")

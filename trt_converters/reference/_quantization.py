@@ -1,9 +1,8 @@
 """Quantisation and integer products. Float arithmetic is float32, with one rounding for each operation."""
 
-from typing import Any
-
 import ml_dtypes
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from .._dtypes import Array
 
@@ -14,7 +13,7 @@ _FP8 = ml_dtypes.float8_e4m3fn
 
 
 def dynamic_quantize(
-    x: Any, scheme: str = "mnn", *, per_row: bool = False
+    x: ArrayLike, scheme: str = "mnn", *, per_row: bool = False
 ) -> tuple[Array, Array, Array | None]:
     """Return (q, scale, zero_point), with x close to (q - zero_point) * scale.
 
@@ -107,7 +106,7 @@ def _fp8_per_tensor(x: Array, low: Array, high: Array) -> tuple[Array, Array, Ar
     return _saturate(x * gain, -448, 448, nan=448).astype(_FP8), scale, None
 
 
-def _spread(parameter: Any, x: Array, axis: int | None, block_size: int | None) -> Array:
+def _spread(parameter: ArrayLike, x: Array, axis: int | None, block_size: int | None) -> Array:
     parameter = np.asarray(parameter)
     if axis is None or parameter.ndim == 0:
         return parameter
@@ -117,10 +116,10 @@ def _spread(parameter: Any, x: Array, axis: int | None, block_size: int | None) 
 
 
 def quantize(
-    x: Any,
-    scale: Any,
-    zero_point: Any = None,
-    dtype: Any = None,
+    x: ArrayLike,
+    scale: ArrayLike,
+    zero_point: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
     *,
     axis: int | None = None,
     block_size: int | None = None,
@@ -136,15 +135,15 @@ def quantize(
         if dtype == _FP8:
             return np.asarray(np.clip(ratio, -448, 448)).astype(_FP8)
         offset = _spread(0 if zero_point is None else zero_point, x, axis, block_size).astype(_F)
-        limits = np.iinfo(dtype)
+        limits = np.iinfo(dtype.name)
         return _saturate(np.rint(ratio) + offset, limits.min, limits.max, nan=limits.min).astype(dtype)
 
 
 def dequantize(
-    q: Any,
-    scale: Any,
-    zero_point: Any = None,
-    dtype: Any = None,
+    q: ArrayLike,
+    scale: ArrayLike,
+    zero_point: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
     *,
     axis: int | None = None,
     block_size: int | None = None,
@@ -159,7 +158,9 @@ def dequantize(
         return np.asarray(centred * _spread(scale, q, axis, block_size).astype(_F)).astype(dtype)
 
 
-def matmul_integer(a: Any, b: Any, a_zero_point: Any = 0, b_zero_point: Any = 0) -> Array:
+def matmul_integer(
+    a: ArrayLike, b: ArrayLike, a_zero_point: ArrayLike = 0, b_zero_point: ArrayLike = 0
+) -> Array:
     """(a - a_zero_point) @ (b - b_zero_point) in int32, which wraps around.
 
     A 1-D zero point has one entry for each row of a, or each column of b.

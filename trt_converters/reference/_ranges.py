@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._dtypes import Array
 
 __all__ = ["arange", "linspace"]
 
 
-def linspace(start: Any, stop: Any, num: int, dtype: Any = np.float32) -> Array:
+def linspace(start: Any, stop: Any, num: int, dtype: DTypeLike = np.float32) -> Array:
     """`num` values from start to stop, both exact. One value is [start].
 
     Floats follow Paddle: the first half counts up from start and the second down from stop, in float32
@@ -39,7 +40,7 @@ def linspace(start: Any, stop: Any, num: int, dtype: Any = np.float32) -> Array:
         return values.astype(dtype)
 
 
-def arange(start: Any, stop: Any, step: Any = 1, dtype: Any = np.int64) -> Array:
+def arange(start: Any, stop: Any, step: Any = 1, dtype: DTypeLike = np.int64) -> Array:
     """start + i * step for i below ceil((stop - start) / step), as ONNX's Range.
 
     Integers are exact. Floats are computed in float32 (float64 for float64), the length too, with one

@@ -77,7 +77,7 @@ def static_length(tensor: Tensor, axis: int) -> int:
     return length
 
 
-def iota(graph: Graph, count: Tensor) -> Any:
+def iota(graph: Graph, count: Tensor) -> Tensor:
     """0, 1... as int64, for a count of one element."""
     return graph.Range(0, graph.Reshape(count, []) if count.rank else count, 1)
 

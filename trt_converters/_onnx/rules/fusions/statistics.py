@@ -133,7 +133,7 @@ def _nodes_to_widen(model: Model) -> WeakSet[Node]:
         if node.op_type in _SUMS:
             pending += _terms(node) or _products(node)
         if node in statistics:
-            pending += [x.producer for x in _operands(node) if _is_term(x, node)]
+            pending += [x.producer for x in _operands(node) if x.producer and _is_term(x, node)]
             result = node.outputs[0]
             pending += [r for r in result.consumers if _is(r, _STEPS | _SUMS) and result in _operands(r)]
     return found

@@ -10,8 +10,9 @@ from .... import _ops as tc
 from ...._backend import Network
 from ...._dtypes import FLOAT32, INT64, UINT64, limits_of
 from ...._errors import ConversionError
+from ...._graph.values import Operand, Result
 from ...._ops.registry import Impl
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...probe import lacks_dtype, refusal
 from ...registry import Predicate, onnx_expansion
@@ -48,17 +49,17 @@ def arithmetic_or_comparison(graph: Graph, node: Node, *operands: Tensor) -> Ten
 
 
 @converter("Neg", when=lacks_dtype)
-def negative(network: Network, node: Node, x: Any) -> Any:
+def negative(network: Network, node: Node, x: Operand) -> Result:
     return tc.negative(network, x)
 
 
 @converter("Abs", when=lacks_dtype)
-def absolute(network: Network, node: Node, x: Any) -> Any:
+def absolute(network: Network, node: Node, x: Operand) -> Result:
     return tc.abs(network, x)
 
 
 @converter("Sign", when=lacks_dtype)
-def sign(network: Network, node: Node, x: Any) -> Any:
+def sign(network: Network, node: Node, x: Operand) -> Result:
     if is_integer(node.inputs[0]):
         return tc.clip(network, x, -1 if node.inputs[0].dtype.kind == "i" else 0, 1)
     return tc.where(network, tc.less(network, x, 0), -1, tc.where(network, tc.greater(network, x, 0), 1, x))
@@ -69,17 +70,17 @@ def _on_integers(node: Node) -> str | None:
 
 
 @converter("Relu", when=_on_integers)
-def integer_relu(network: Network, node: Node, x: Any) -> Any:
+def integer_relu(network: Network, node: Node, x: Operand) -> Result:
     return tc.maximum(network, x, 0)
 
 
 @converter("PRelu", when=_on_integers)
-def integer_prelu(network: Network, node: Node, x: Any, slope: Any) -> Any:
+def integer_prelu(network: Network, node: Node, x: Operand, slope: Operand) -> Result:
     return tc.where(network, tc.less(network, x, 0), tc.multiply(network, x, slope), x)
 
 
 @converter("Shrink", when=lambda node: is_integer(node.inputs[0]) and _on_integers(node))
-def integer_shrink(network: Network, node: Node, x: Any) -> Any:
+def integer_shrink(network: Network, node: Node, x: Operand) -> Result:
     """ONNX's own body negates the threshold in the dtype of x, which an unsigned one cannot hold."""
     dtype, bias = node.inputs[0].dtype, node.attributes["bias"]
     if not bias.is_integer():
@@ -93,7 +94,7 @@ def integer_shrink(network: Network, node: Node, x: Any) -> Any:
 
 
 @converter("Clip", when=either(lacks_dtype, lambda node: is_integer(node.inputs[0]) and refusal(node)))
-def clip(network: Network, node: Node, x: Any, low: Any, high: Any) -> Any:
+def clip(network: Network, node: Node, x: Operand, low: Operand, high: Operand) -> Result:
     return tc.clip(network, x, low, high)
 
 
@@ -110,7 +111,7 @@ def _broadcasts_deciding_constant(node: Node) -> str | None:
 
 
 @converter(["And", "Or"], when=_broadcasts_deciding_constant, kind="precaution")
-def logic_with_constant(network: Network, node: Node, a: Any, b: Any) -> Any:
+def logic_with_constant(network: Network, node: Node, a: Operand, b: Operand) -> Result:
     return (tc.bitwise_and if node.op_type == "And" else tc.bitwise_or)(network, a, b)
 
 
@@ -128,7 +129,7 @@ def _division_impl(node: Node) -> Impl:
 
 @converter("Div", when=_on_integer_data, kind="precaution")
 @converter("Div", when=lacks_dtype)
-def exact_division(network: Network, node: Node, a: Any, b: Any) -> Any:
+def exact_division(network: Network, node: Node, a: Operand, b: Operand) -> Result:
     return tc.divide(network, a, b, impl=_division_impl(node))
 
 
@@ -141,7 +142,7 @@ def _on_float_data(node: Node) -> str | None:
 @converter("Mod", when=_on_integer_data, kind="precaution")
 @converter("Mod", when=_on_float_data, kind="miscomputed")
 @converter("Mod", when=is_refused)
-def exact_modulo(network: Network, node: Node, a: Any, b: Any) -> Any:
+def exact_modulo(network: Network, node: Node, a: Operand, b: Operand) -> Result:
     return (tc.fmod if node.attributes["fmod"] else tc.remainder)(network, a, b, impl=_division_impl(node))
 
 
@@ -153,7 +154,7 @@ def _integer_base(predicate: Predicate, integer_exponent: bool) -> Predicate:
 
 @converter("Pow", when=_integer_base(_on_integer_data, integer_exponent=True), kind="precaution")
 @converter("Pow", when=_integer_base(either(lacks_dtype, target_refusal), integer_exponent=True))
-def integer_power(network: Network, node: Node, x: Any, exponent: Any) -> Any:
+def integer_power(network: Network, node: Node, x: Operand, exponent: Operand) -> Result:
     """Square and multiply. A negative exponent gives 1 / x^n, truncated."""
     dtype = node.inputs[0].dtype
     if (
@@ -187,7 +188,7 @@ def integer_power(network: Network, node: Node, x: Any, exponent: Any) -> Any:
 
 @onnx_expansion("Pow", when=_integer_base(_on_integer_data, integer_exponent=False), kind="precaution")
 @onnx_expansion("Pow", when=_integer_base(either(lacks_dtype, target_refusal), integer_exponent=False))
-def integer_to_float_power(graph: Graph, node: Node, x: Tensor, exponent: Tensor) -> Any:
+def integer_to_float_power(graph: Graph, node: Node, x: Tensor, exponent: Tensor) -> Results:
     """A float power of 3 and 6 may be just under 729, so whole exponents take the exact way."""
     exponent = graph.cast(exponent, FLOAT32)
     whole = graph.Floor(graph.Clip(exponent, -(2.0**24), 2.0**24))
@@ -204,5 +205,5 @@ def _has_other_exponent(node: Node) -> str | None:
 
 
 @onnx_expansion("Pow", when=_has_other_exponent)
-def float_power(graph: Graph, node: Node, x: Tensor, exponent: Tensor) -> Any:
+def float_power(graph: Graph, node: Node, x: Tensor, exponent: Tensor) -> Results:
     return graph.cast(graph.Pow(graph.cast(x, FLOAT32), graph.cast(exponent, FLOAT32)), x.dtype)

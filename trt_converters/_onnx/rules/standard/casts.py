@@ -1,7 +1,5 @@
 """Casts to and from the dtypes that TensorRT lacks, or has only as quantised types."""
 
-from typing import Any
-
 import numpy as np
 from onnx import TensorProto
 
@@ -9,8 +7,9 @@ from .... import _ops as tc
 from ...._backend import Network
 from ...._dtypes import ALL, FLOAT32, INT8, INT32, INT64, UINT8
 from ...._errors import ConversionError
+from ...._graph.values import Operand, Result
 from ...analysis.magnitudes import magnitude_of
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...probe import lacks_dtype, refusal
 from ...registry import onnx_expansion
@@ -55,26 +54,26 @@ def _takes_low_word(x: Tensor, y: Tensor) -> bool:
 
 @converter("Cast", when=_may_saturate, kind="precaution")
 @converter("Cast", when=_needs_converter)
-def cast(network: Network, node: Node, x: Any) -> Any:
+def cast(network: Network, node: Node, x: Operand) -> Result:
     return tc.cast(network, x, node.outputs[0].dtype)
 
 
 @onnx_expansion("CastLike", when=_may_saturate, kind="precaution")
 @onnx_expansion("CastLike", when=lambda node: node.is_derived or is_refused(node) or _needs_converter(node))
-def cast_like(graph: Graph, node: Node, x: Tensor, like: Tensor) -> Any:
+def cast_like(graph: Graph, node: Node, x: Tensor, like: Tensor) -> Results:
     if not like.elem_type:
         raise ConversionError(f'the dtype of "{like.name}" cannot be inferred')
     return graph.Cast(x, to=like.elem_type, saturate=None if node.attributes.get("saturate", 1) else 0)
 
 
 @onnx_expansion("Cast", when=lambda node: node.inputs[0].elem_type in (_FP8, _INT4) and is_refused(node))
-def cast_from_quantized(graph: Graph, node: Node, x: Tensor) -> Any:
+def cast_from_quantized(graph: Graph, node: Node, x: Tensor) -> Results:
     floats = graph.DequantizeLinear(x, np.float32(1))
     return graph.cast(floats, node.outputs[0].dtype)
 
 
 @onnx_expansion("Cast", when=lambda node: node.outputs[0].elem_type == _FP8 and is_refused(node))
-def cast_to_float8(graph: Graph, node: Node, x: Tensor) -> Any:
+def cast_to_float8(graph: Graph, node: Node, x: Tensor) -> Results:
     x = graph.cast(x, FLOAT32)
     if not node.attributes.get("saturate", 1):
         x = graph.Where(graph.Greater(graph.Abs(x), 464), np.float32("nan"), x)  # what would round past 448
@@ -82,14 +81,14 @@ def cast_to_float8(graph: Graph, node: Node, x: Tensor) -> Any:
 
 
 @onnx_expansion("Cast", when=lambda node: node.outputs[0].elem_type == _INT4 and refusal(node))
-def cast_to_int4(graph: Graph, node: Node, x: Tensor) -> Any:
+def cast_to_int4(graph: Graph, node: Node, x: Tensor) -> Results:
     low_bits = graph.BitwiseAnd(graph.cast(x, INT32), 15)
     wrapped = graph.Where(graph.Less(low_bits, 8), low_bits, graph.Sub(low_bits, 16))
     return graph.QuantizeLinear(graph.cast(wrapped, FLOAT32), np.float32(1), np.zeros((), dtype_of(_INT4)))
 
 
 @onnx_expansion("BitCast")
-def bit_cast(graph: Graph, node: Node, x: Tensor) -> Any:
+def bit_cast(graph: Graph, node: Node, x: Tensor) -> Results:
     """A cast between integers of one width keeps the bits."""
     y = node.outputs[0]
     if x.elem_type != y.elem_type and not (

@@ -1,8 +1,6 @@
 """Converting a quantised product takes four times the memory of its weights, so a huge one goes in parts."""
 
-from typing import Any
-
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...registry import onnx_expansion
 from ...tensors import Tensor
@@ -21,8 +19,8 @@ def _has_huge_weights(node: Node) -> str | None:
 
 @onnx_expansion("MatMulInteger", when=_has_huge_weights, priority=1)
 def matmul_integer_by_columns(
-    graph: Graph, node: Node, a: Tensor, b: Tensor, a_zero_point: Any, b_zero_point: Any
-) -> Any:
+    graph: Graph, node: Node, a: Tensor, b: Tensor, a_zero_point: Tensor | None, b_zero_point: Tensor | None
+) -> Results:
     weights, offsets = b.constant, node.constant(3)
     columns = weights.shape[-1]
     step = max(_PART * columns // weights.size // _COLUMN_MULTIPLE, 1) * _COLUMN_MULTIPLE

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from ...._dtypes import FLOAT16, FLOAT32
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...registry import onnx_expansion
 from ...tensors import Tensor
@@ -13,7 +12,7 @@ from ...tensors import Tensor
 _NEAR_ZERO = 0.5  # the series below reach float32's precision up to here
 
 
-def _polynomial(graph: Graph, x: Tensor, coefficients: Sequence[float]) -> Any:
+def _polynomial(graph: Graph, x: Tensor, coefficients: Sequence[float]) -> Tensor:
     result = graph.Add(graph.Mul(x, coefficients[-1]), coefficients[-2])
     for coefficient in coefficients[-3::-1]:
         result = graph.Add(graph.Mul(result, x), coefficient)
@@ -21,7 +20,7 @@ def _polynomial(graph: Graph, x: Tensor, coefficients: Sequence[float]) -> Any:
 
 
 @onnx_expansion("Expm1")
-def expm1(graph: Graph, node: Node, given: Tensor) -> Any:
+def expm1(graph: Graph, node: Node, given: Tensor) -> Results:
     x = graph.cast(given, FLOAT32)
     series = graph.Mul(x, _polynomial(graph, x, [1 / math.factorial(n) for n in range(1, 10)]))
     result = graph.Where(graph.Less(graph.Abs(x), _NEAR_ZERO), series, graph.Sub(graph.Exp(x), 1))
@@ -29,7 +28,7 @@ def expm1(graph: Graph, node: Node, given: Tensor) -> Any:
 
 
 @onnx_expansion("Log1p")
-def log1p(graph: Graph, node: Node, given: Tensor) -> Any:
+def log1p(graph: Graph, node: Node, given: Tensor) -> Results:
     """log(1 + x) is 2 atanh(x / (2 + x))."""
     x = graph.cast(given, FLOAT32)
     ratio = graph.Div(2, graph.Add(x, 2))
@@ -46,7 +45,7 @@ def log1p(graph: Graph, node: Node, given: Tensor) -> Any:
     when=lambda node: "TensorRT takes the log of a softmax, which underflows to -inf",
     kind="miscomputed",
 )
-def log_softmax(graph: Graph, node: Node, given: Tensor) -> Any:
+def log_softmax(graph: Graph, node: Node, given: Tensor) -> Results:
     """The largest term of the sum is 1, and is kept apart so that the others are not rounded away."""
     x, axes = graph.cast(given, FLOAT32), [node.attributes["axis"]]
     shifted = graph.Sub(x, graph.ReduceMax(x, axes=axes))
@@ -64,5 +63,5 @@ def _sums_in_float16(node: Node) -> str | None:
 
 
 @onnx_expansion("ReduceLogSumExp", when=_sums_in_float16, kind="miscomputed")
-def log_sum_exp(graph: Graph, node: Node, x: Tensor, *axes: Any) -> Any:
+def log_sum_exp(graph: Graph, node: Node, x: Tensor, *axes: Tensor | None) -> Results:
     return graph.cast(graph.again(graph.cast(x, FLOAT32), *axes)[0], x.dtype)

@@ -1,15 +1,14 @@
 """Ops that only move elements. They run unchanged on the carriers."""
 
-from typing import Any
-
 import numpy as np
 
 from .... import _ops as tc
 from ...._backend import Network
 from ...._dtypes import INT64, carrier_of, reinterpret
 from ...._errors import ConversionError
+from ...._graph.values import Operand, Result
 from ...carriers import floats_as_carrier, table_as_floats
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...probe import lacks_dtype
 from ...registry import onnx_expansion
@@ -27,7 +26,7 @@ def _reads_table(node: Node) -> str | None:
 
 
 @onnx_expansion(["Gather", "GatherElements", "GatherND"], when=_reads_table)
-def gather_from_byte_table(graph: Graph, node: Node, table: Tensor, indices: Tensor) -> Any:
+def gather_from_byte_table(graph: Graph, node: Node, table: Tensor, indices: Tensor) -> Results:
     """Only the rows that are picked get widened; the table stays one byte an element."""
     (picked,) = graph.again(table_as_floats(table, node), indices)
     return graph.from_carrier(floats_as_carrier(picked, table, node), table.dtype)
@@ -41,7 +40,7 @@ def _only_overwrites(node: Node) -> str | None:
 @onnx_expansion(_OTHERS, when=lacks_dtype)
 @onnx_expansion(["ScatterElements", "ScatterND"], when=_only_overwrites)
 @onnx_expansion("NonZero", when=lambda node: is_integer(node.inputs[0]) and lacks_dtype(node))
-def move_carriers(graph: Graph, node: Node, *inputs: Any) -> Any:
+def move_carriers(graph: Graph, node: Node, *inputs: Tensor | None) -> Results:
     results = graph.again(*map(graph.to_carrier, inputs))
     if node.op_type in ("Shape", "Size", "NonZero"):
         return results
@@ -50,7 +49,7 @@ def move_carriers(graph: Graph, node: Node, *inputs: Any) -> Any:
 
 
 @onnx_expansion("OneHot", when=lacks_dtype)
-def one_hot(graph: Graph, node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Any:
+def one_hot(graph: Graph, node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Results:
     (result,) = graph.again(graph.cast(indices, INT64), graph.cast(depth, INT64), graph.to_carrier(values))
     return graph.from_carrier(result, values.dtype)
 
@@ -73,14 +72,14 @@ def one_hot_by_comparison(graph: Graph, node: Node, indices: Tensor, depth: Tens
 
 
 @onnx_expansion("ConstantOfShape", when=lacks_dtype)
-def constant_of_shape(graph: Graph, node: Node, shape: Tensor) -> Any:
+def constant_of_shape(graph: Graph, node: Node, shape: Tensor) -> Results:
     value = node.attributes["value"]
     carried = reinterpret(value, carrier_of(value.dtype)).reshape(1)
     return graph.from_carrier(graph.ConstantOfShape(shape, value=carried), value.dtype)
 
 
 @onnx_expansion("EyeLike", when=is_refused)
-def eye_like(graph: Graph, node: Node, x: Tensor) -> Any:
+def eye_like(graph: Graph, node: Node, x: Tensor) -> Results:
     rows, columns = (iota(graph, graph.length(x, axis)) for axis in (0, 1))
     is_diagonal = graph.Equal(graph.Unsqueeze(graph.Add(rows, node.attributes["k"]), [1]), columns)
     return graph.cast(is_diagonal, node.outputs[0].dtype)
@@ -95,7 +94,7 @@ def _crops_and_wraps(node: Node) -> str | None:
 
 @converter("Pad", when=_crops_and_wraps, kind="miscomputed")
 @converter("Pad", when=is_refused)
-def pad(network: Network, node: Node, x: Any, pads: Any, value: Any, axes: Any) -> Any:
+def pad(network: Network, node: Node, x: Operand, pads: Operand, value: Operand, axes: Operand) -> Result:
     axes = constant_input(node, 3, "axes")
     count = len(x.shape) if axes is None else axes.size
     if node.inputs[1].size not in (None, 2 * count):
@@ -121,7 +120,7 @@ def _has_fractions(node: Node) -> str | None:
 
 @converter("Range", when=_has_fractions, kind="miscomputed")
 @converter("Range", when=is_refused)
-def arange(network: Network, node: Node, start: Any, limit: Any, delta: Any) -> Any:
+def arange(network: Network, node: Node, start: Operand, limit: Operand, delta: Operand) -> Result:
     if node.outputs[0].is_constant:  # short, and so already computed, with one rounding for each value
         return node.outputs[0].constant
     return tc.arange(network, start, limit, delta, node.inputs[0].dtype)

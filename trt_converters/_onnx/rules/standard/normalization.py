@@ -1,9 +1,7 @@
 """BatchNormalization that was exported in training mode, and so uses the statistics of its batch."""
 
-from typing import Any
-
 from ...._dtypes import FLOAT32
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...probe import refusal
 from ...registry import onnx_expansion
@@ -14,7 +12,7 @@ from ..common import rank_of
 @onnx_expansion(
     "BatchNormalization", when=lambda node: node.attributes.get("training_mode") and refusal(node)
 )
-def with_batch_statistics(graph: Graph, node: Node, *inputs: Tensor) -> Any:
+def with_batch_statistics(graph: Graph, node: Node, *inputs: Tensor) -> Results:
     x, scale, bias, *running = (graph.cast(tensor, FLOAT32) for tensor in inputs)
     axes, per_channel = [0, *range(2, rank_of(x))], [-1, *[1] * (rank_of(x) - 2)]
     mean = graph.ReduceMean(x, axes=axes)

@@ -5,12 +5,11 @@ A window is the product of its axes, so each axis is pooled in turn from one str
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ...._dtypes import FLOAT32
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...probe import refusal
 from ...registry import onnx_expansion
@@ -55,13 +54,13 @@ def _windows(node: Node) -> list[_Window]:
     return windows
 
 
-def _pad(graph: Graph, x: Tensor, axis: int, before: int, after: int, fill: float) -> Any:
+def _pad(graph: Graph, x: Tensor, axis: int, before: int, after: int, fill: float) -> Tensor:
     pads = [0] * 2 * rank_of(x)
     pads[axis], pads[axis + rank_of(x)] = before, after
     return graph.Pad(x, pads, np.array(fill, x.dtype)) if before or after else x
 
 
-def _taps(graph: Graph, x: Tensor, window: _Window, fill: float, overhang_fill: float) -> list[Any]:
+def _taps(graph: Graph, x: Tensor, window: _Window, fill: float, overhang_fill: float) -> list[Tensor]:
     x = _pad(graph, x, window.axis, window.before, window.after, fill)
     x = _pad(graph, x, window.axis, 0, window.overhang, overhang_fill)
     return [
@@ -70,7 +69,7 @@ def _taps(graph: Graph, x: Tensor, window: _Window, fill: float, overhang_fill: 
     ]
 
 
-def _sums(graph: Graph, x: Tensor, windows: list[_Window], fill: float = 0) -> Any:
+def _sums(graph: Graph, x: Tensor, windows: list[_Window], fill: float = 0) -> Tensor:
     for window in windows:
         x = functools.reduce(graph.Add, _taps(graph, x, window, fill, 0))
     return x
@@ -94,7 +93,7 @@ def _misreads_ceil_mode(node: Node) -> str | None:
 
 @onnx_expansion("AveragePool", when=_misreads_ceil_mode, kind="miscomputed")
 @onnx_expansion("AveragePool", when=refusal)
-def average_pool(graph: Graph, node: Node, x: Tensor) -> Any:
+def average_pool(graph: Graph, node: Node, x: Tensor) -> Results:
     windows, counts = _windows(node), []
     for window in windows:
         shape = [graph.length(x, axis) if axis == window.axis else [1] for axis in range(rank_of(x))]
@@ -111,7 +110,7 @@ def _drops_magnitudes(node: Node) -> str | None:
 @onnx_expansion("GlobalLpPool", when=_drops_magnitudes, kind="miscomputed")
 @onnx_expansion("LpPool", when=either(_misreads_ceil_mode, _drops_magnitudes), kind="miscomputed")
 @onnx_expansion("LpPool", when=refusal)
-def norm_pool(graph: Graph, node: Node, x: Tensor) -> Any:
+def norm_pool(graph: Graph, node: Node, x: Tensor) -> Results:
     order = node.attributes["p"]
     powers = graph.Pow(graph.Abs(graph.cast(x, FLOAT32)), order)
     is_global = node.op_type == "GlobalLpPool"
@@ -129,7 +128,7 @@ def norm_pool(graph: Graph, node: Node, x: Tensor) -> Any:
     kind="miscomputed",
 )
 @onnx_expansion("MaxPool", when=lambda node: not is_integer(node.inputs[0]) and refusal(node))
-def max_pool(graph: Graph, node: Node, x: Tensor) -> Any:
+def max_pool(graph: Graph, node: Node, x: Tensor) -> Results:
     wants_places = len(node.outputs) > 1 and node.outputs[1] is not None
     places = _flat_places(graph, x, node.attributes["storage_order"]) if wants_places else None
     for window in reversed(_windows(node)):  # so that a tie goes to the first in row-major order
@@ -144,7 +143,7 @@ def max_pool(graph: Graph, node: Node, x: Tensor) -> Any:
     return x, places
 
 
-def _flat_places(graph: Graph, x: Tensor, column_major: bool) -> Any:
+def _flat_places(graph: Graph, x: Tensor, column_major: bool) -> Tensor:
     spatial = list(range(2, rank_of(x)))
     order = [0, 1, *(spatial[::-1] if column_major else spatial)]
     places = graph.Reshape(iota(graph, graph.Size(x)), graph.Gather(graph.Shape(x), order))
@@ -152,7 +151,7 @@ def _flat_places(graph: Graph, x: Tensor, column_major: bool) -> Any:
 
 
 @onnx_expansion("MaxUnpool")
-def max_unpool(graph: Graph, node: Node, x: Tensor, places: Tensor, shape: Any) -> Any:
+def max_unpool(graph: Graph, node: Node, x: Tensor, places: Tensor, shape: Tensor | None) -> Results:
     if shape is None:
         sizes = np.array(node.attributes["kernel_shape"])
         strides = np.array(node.attributes.get("strides", np.ones_like(sizes)))

@@ -8,7 +8,8 @@ from .... import _ops as tc
 from ...._backend import Network
 from ...._dtypes import FLOAT8, FLOAT32, INT8, INT32, UINT8
 from ...._errors import ConversionError
-from ...expansion import Graph
+from ...._graph.values import Operand, Result
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...probe import refusal
 from ...registry import onnx_expansion
@@ -57,7 +58,7 @@ def quantize_scalar_as_vector(graph: Graph, node: Node, x: Tensor, *parameters: 
 
 
 @converter("QuantizeLinear", when=_is_refused)
-def quantize(network: Network, node: Node, x: Any, scale: Any, zero_point: Any) -> Any:
+def quantize(network: Network, node: Node, x: Operand, scale: Operand, zero_point: Operand) -> Result:
     dtype = node.outputs[0].dtype
     if dtype == FLOAT8 and not node.attributes.get("saturate", 1):
         raise ConversionError("TensorRT always saturates to fp8")
@@ -75,13 +76,13 @@ def _has_symmetric_unsigned_weights(node: Node) -> str | None:
 
 
 @onnx_expansion("DequantizeLinear", when=_has_symmetric_unsigned_weights)
-def as_signed_weights(graph: Graph, node: Node, codes: Tensor, scale: Tensor, zero_point: Tensor) -> Any:
+def as_signed_weights(graph: Graph, node: Node, codes: Tensor, scale: Tensor, zero_point: Tensor) -> Results:
     signed = (codes.constant ^ np.uint8(128)).view(INT8)
     return graph.again(signed, scale, np.zeros(zero_point.constant.shape, INT8))
 
 
 @converter("DequantizeLinear", when=_is_refused)
-def dequantize(network: Network, node: Node, codes: Any, scale: Any, zero_point: Any) -> Any:
+def dequantize(network: Network, node: Node, codes: Operand, scale: Operand, zero_point: Operand) -> Result:
     zero_point, options = _layout(node, zero_point)
     return tc.dequantize(network, codes, scale, zero_point, node.outputs[0].dtype, **options)
 
@@ -89,7 +90,7 @@ def dequantize(network: Network, node: Node, codes: Any, scale: Any, zero_point:
 @onnx_expansion(["QuantizeLinear", "DequantizeLinear"], "com.microsoft")
 def quantize_in_standard_domain(
     graph: Graph, node: Node, x: Tensor, scale: Tensor, zero_point: Tensor | None
-) -> Any:
+) -> Results:
     """onnxruntime writes its own for 16 and 4 bits before opset 21."""
     return graph.op(node.op_type, x, scale, zero_point, axis=node.attributes.get("axis", 1))
 

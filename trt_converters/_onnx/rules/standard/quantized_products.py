@@ -10,8 +10,9 @@ import numpy as np
 from .... import _ops as tc
 from ...._backend import Network
 from ...._dtypes import FLOAT32
+from ...._graph.values import Operand, Result
 from ...._ops.convolution import conv_integer
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...registry import onnx_converter, onnx_expansion
 from ...tensors import Tensor
@@ -32,33 +33,38 @@ def matmul_integer(graph: Graph, node: Node, *operands: Tensor | None) -> Tensor
 
 @onnx_converter("ConvInteger")
 def integer_convolution(
-    network: Network, node: Node, x: Any, weights: Any, x_zero_point: Any, weights_zero_point: Any
-) -> Any:
+    network: Network,
+    node: Node,
+    x: Operand,
+    weights: Operand,
+    x_zero_point: Operand,
+    weights_zero_point: Operand,
+) -> Result:
     return conv_integer(network, x, weights, x_zero_point, weights_zero_point, **_conv_options(node))
 
 
-def requantize(graph: Graph, sums: Tensor, multiplier: Tensor, zero_point: Tensor | None) -> Any:
+def requantize(graph: Graph, sums: Tensor, multiplier: Tensor, zero_point: Tensor | None) -> Tensor:
     return graph.QuantizeLinear(graph.Mul(graph.cast(sums, FLOAT32), multiplier), np.float32(1), zero_point)
 
 
-def _before_axes(graph: Graph, x: Tensor, count: int) -> Any:
+def _before_axes(graph: Graph, x: Tensor, count: int) -> Tensor:
     """Let a vector, with one entry for each row or channel, broadcast over the axes that follow."""
     return graph.Reshape(x, [-1, *[1] * count]) if rank_of(x) == 1 and x.size != 1 else x
 
 
-def _product_scale(graph: Graph, a_scale: Tensor, b_scale: Tensor) -> Any:
+def _product_scale(graph: Graph, a_scale: Tensor, b_scale: Tensor) -> Tensor:
     return graph.Mul(_before_axes(graph, graph.cast(a_scale, FLOAT32), 1), graph.cast(b_scale, FLOAT32))
 
 
 @onnx_expansion("QLinearMatMul")
-def requantized_matmul(graph: Graph, node: Node, *inputs: Tensor) -> Any:
+def requantized_matmul(graph: Graph, node: Node, *inputs: Tensor) -> Results:
     a, a_scale, a_zero_point, b, b_scale, b_zero_point, y_scale, y_zero_point = inputs
     multiplier = graph.Div(_product_scale(graph, a_scale, b_scale), graph.cast(y_scale, FLOAT32))
     return requantize(graph, graph.MatMulInteger(a, b, a_zero_point, b_zero_point), multiplier, y_zero_point)
 
 
 @onnx_expansion("QLinearConv")
-def requantized_conv(graph: Graph, node: Node, *inputs: Tensor) -> Any:
+def requantized_conv(graph: Graph, node: Node, *inputs: Tensor) -> Results:
     x, x_scale, x_zero_point, weights, weights_scale, weights_zero_point, y_scale, y_zero_point = inputs[:8]
     spatial = rank_of(weights) - 2
     channels_last = node.attributes.get("channels_last", 0)
@@ -76,7 +82,7 @@ onnx_expansion("QLinearConv", MICROSOFT)(requantized_conv)
 
 
 @onnx_expansion("QGemm", MICROSOFT)
-def quantized_gemm(graph: Graph, node: Node, *_: Tensor) -> Any:
+def quantized_gemm(graph: Graph, node: Node, *_: Tensor) -> Results:
     a, a_scale, a_zero_point, b, b_scale, b_zero_point, bias, y_scale, y_zero_point = map(
         node.input, range(9)
     )
@@ -93,7 +99,9 @@ def quantized_gemm(graph: Graph, node: Node, *_: Tensor) -> Any:
     return requantize(graph, sums, graph.Div(scale, y_scale), y_zero_point)
 
 
-def _scaled_matmul(graph: Graph, operands: list[Any], a_scale: Tensor, b_scale: Tensor, bias: Any) -> Any:
+def _scaled_matmul(
+    graph: Graph, operands: list[Tensor], a_scale: Tensor, b_scale: Tensor, bias: Tensor | None
+) -> Tensor:
     y = graph.Mul(
         graph.cast(graph.MatMulInteger(*operands), FLOAT32), _product_scale(graph, a_scale, b_scale)
     )
@@ -101,13 +109,13 @@ def _scaled_matmul(graph: Graph, operands: list[Any], a_scale: Tensor, b_scale: 
 
 
 @onnx_expansion("MatMulIntegerToFloat", MICROSOFT)
-def matmul_to_float(graph: Graph, node: Node, *_: Tensor) -> Any:
+def matmul_to_float(graph: Graph, node: Node, *_: Tensor) -> Results:
     a, b, a_scale, b_scale, a_zero_point, b_zero_point, bias = map(node.input, range(7))
     return _scaled_matmul(graph, [a, b, a_zero_point, b_zero_point], a_scale, b_scale, bias)
 
 
 @onnx_expansion("DynamicQuantizeMatMul", MICROSOFT)
-def dynamic_quantize_matmul(graph: Graph, node: Node, *_: Tensor) -> Any:
+def dynamic_quantize_matmul(graph: Graph, node: Node, *_: Tensor) -> Results:
     x, b, b_scale, b_zero_point, bias = map(node.input, range(5))
     a, a_scale, a_zero_point = graph.DynamicQuantizeLinear(x, outputs=3)
     return _scaled_matmul(graph, [a, b, a_zero_point, b_zero_point], a_scale, b_scale, bias)

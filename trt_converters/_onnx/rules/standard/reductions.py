@@ -12,7 +12,7 @@ from ...._graph import integer_reductions, shapes
 from ...._graph.call import Call
 from ...._graph.expr import Expr
 from ...._graph.values import Operand, Result, read, write
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...probe import lacks_dtype, refusal
 from ...registry import onnx_expansion
@@ -41,7 +41,7 @@ def reduced_axes(node: Node) -> list[int]:
     return sorted(axis % rank for axis in axes)
 
 
-def _copy(graph: Graph, x: Tensor) -> Any:
+def _copy(graph: Graph, x: Tensor) -> Tensor:
     return graph.Identity(x)
 
 
@@ -72,12 +72,12 @@ def _skips_single_elements(node: Node) -> str | None:
 
 @onnx_expansion(list(_OF_ONE), when=_skips_single_elements, kind="miscomputed")
 @onnx_expansion(list(_OF_ONE), when=_refuses_single_elements)
-def reduce_single_elements(graph: Graph, node: Node, x: Tensor, *_: Any) -> Any:
+def reduce_single_elements(graph: Graph, node: Node, x: Tensor, *_: Tensor | None) -> Results:
     return _OF_ONE[node.op_type](graph, x)
 
 
 @onnx_expansion(["ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "TopK"], when=_on_missing_integers)
-def order_of_carriers(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
+def order_of_carriers(graph: Graph, node: Node, x: Tensor, *others: Tensor | None) -> Results:
     """uint32 and uint64 are held by their bits, which are in signed order once the top one is flipped."""
     dtype, (low, high) = x.dtype, limits_of(x.dtype)
     top_bit = 2 ** (8 * dtype.itemsize - 1) if dtype.itemsize >= 4 else 0
@@ -91,7 +91,7 @@ def order_of_carriers(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
 
 
 @onnx_expansion(["ArgMax", "ArgMin"], when=lambda node: node.inputs[0].rank == 1 and refusal(node))
-def arg_extreme_of_vector(graph: Graph, node: Node, x: Tensor) -> Any:
+def arg_extreme_of_vector(graph: Graph, node: Node, x: Tensor) -> Results:
     return graph.Squeeze(graph.again(graph.Unsqueeze(x, [0]), axis=1)[0], [0])
 
 
@@ -100,7 +100,7 @@ def _on_bools(node: Node) -> str | None:
 
 
 @onnx_expansion(["ReduceMax", "ReduceMin"], when=_on_bools)
-def any_or_all(graph: Graph, node: Node, x: Tensor, *axes: Any) -> Any:
+def any_or_all(graph: Graph, node: Node, x: Tensor, *axes: Tensor | None) -> Results:
     return graph.Greater(graph.again(graph.cast(x, INT32), *axes)[0], 0)
 
 
@@ -157,7 +157,7 @@ def _divides_integers(node: Node) -> str | None:
 
 @onnx_expansion("ReduceMean", when=_divides_integers, kind="precaution")
 @onnx_expansion("ReduceMean", when=_on_missing_integers)
-def integer_mean(graph: Graph, node: Node, x: Tensor, *_: Any) -> Any:
+def integer_mean(graph: Graph, node: Node, x: Tensor, *_: Tensor | None) -> Results:
     wide = UINT64 if x.dtype == UINT64 else INT64
     count = graph.ReduceProd(graph.Gather(graph.Shape(x), reduced_axes(node)), keepdims=0)
     return graph.cast(graph.Div(_sum(graph, node, graph.cast(x, wide)), graph.cast(count, wide)), x.dtype)
@@ -170,14 +170,14 @@ def _picks_small_integers(node: Node) -> str | None:
 
 
 @onnx_expansion(["MaxPool", "Resize"], when=_picks_small_integers)
-def pick_integers_as_floats(graph: Graph, node: Node, x: Tensor, *others: Any) -> Any:
+def pick_integers_as_floats(graph: Graph, node: Node, x: Tensor, *others: Tensor | None) -> Results:
     """float32 holds every integer of 16 bits."""
     values, *rest = graph.again(graph.cast(x, FLOAT32), *others)
     return graph.from_carrier(graph.cast(values, carrier_of(x.dtype)), x.dtype), *rest
 
 
 @onnx_expansion("MatMul", when=lambda node: node.inputs[0].rank == 1 and refusal(node))
-def vector_matmul(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Any:
+def vector_matmul(graph: Graph, node: Node, a: Tensor, b: Tensor) -> Results:
     return graph.Squeeze(graph.MatMul(graph.Unsqueeze(a, [0]), b), [-2 if rank_of(b) > 1 else 0])
 
 
@@ -187,7 +187,7 @@ def hardmax_of_vector(graph: Graph, node: Node, x: Tensor) -> Tensor:
 
 
 @onnx_expansion("CumProd")
-def cumulative_product(graph: Graph, node: Node, x: Tensor, _: Tensor) -> Any:
+def cumulative_product(graph: Graph, node: Node, x: Tensor, _: Tensor) -> Results:
     """Each round multiplies by the result so far, moved twice as far as in the round before."""
     rank, given = rank_of(x), x.dtype
     axis = int(constant_input(node, 1, "axis").item()) % rank

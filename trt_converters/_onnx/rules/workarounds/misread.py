@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...._dtypes import Array
-from ...expansion import Graph
+from ...expansion import Graph, Results
 from ...nodes import Node
 from ...registry import onnx_expansion
 from ...tensors import Tensor
@@ -38,7 +38,7 @@ def _is_default(node: Node, name: str) -> bool:
 
 
 @onnx_expansion(list(_IGNORED), when=_has_ignored_attribute, kind="miscomputed")
-def ignored_attribute(graph: Graph, node: Node, *_: Any) -> Any:
+def ignored_attribute(graph: Graph, node: Node, *_: Tensor | None) -> Results:
     return graph.body_of(node)
 
 
@@ -53,13 +53,13 @@ def _slices_leading_axes(node: Node) -> str | None:
 
 @onnx_expansion("Slice", when=_slices_leading_axes)
 def slice_with_axes(
-    graph: Graph, node: Node, x: Tensor, starts: Tensor, ends: Tensor, _: None, steps: Any
-) -> Any:
+    graph: Graph, node: Node, x: Tensor, starts: Tensor, ends: Tensor, _: None, steps: Tensor | None
+) -> Results:
     return graph.again(x, starts, ends, np.arange(starts.size or 0, dtype=starts.dtype), steps)
 
 
 @onnx_expansion("Range", when=lambda node: node.is_derived and any(x.rank for x in node.inputs))
-def range_of_scalars(graph: Graph, node: Node, *bounds: Tensor) -> Any:
+def range_of_scalars(graph: Graph, node: Node, *bounds: Tensor) -> Results:
     """Some of ONNX's own function bodies pass vectors of one, which its checker then refuses."""
     return graph.again(*(graph.Reshape(bound, []) for bound in bounds))
 
@@ -71,7 +71,7 @@ def _leaves_out_upper(node: Node) -> str | None:
 
 
 @onnx_expansion("Trilu", when=_leaves_out_upper, kind="miscomputed")
-def upper_triangle(graph: Graph, node: Node, *inputs: Any) -> Any:
+def upper_triangle(graph: Graph, node: Node, *inputs: Tensor | None) -> Results:
     return graph.again(*inputs, upper=1)
 
 
@@ -80,7 +80,7 @@ def upper_triangle(graph: Graph, node: Node, *inputs: Any) -> Any:
     when=lambda node: node.attributes.get("layout") and "TensorRT ignores layout",
     kind="miscomputed",
 )
-def rnn_sequence_first(graph: Graph, node: Node, *inputs: Any) -> Any:
+def rnn_sequence_first(graph: Graph, node: Node, *inputs: Tensor | None) -> Results:
     def swapped(x: Tensor | None) -> Any:
         return None if x is None else graph.Transpose(x, perm=[1, 0, 2])
 
@@ -119,7 +119,7 @@ def _crops_unevenly(node: Node) -> str | None:
 
 
 @onnx_expansion("ConvTranspose", when=_crops_unevenly, kind="miscomputed")
-def conv_transpose_cropped_at_start(graph: Graph, node: Node, *inputs: Any) -> Any:
+def conv_transpose_cropped_at_start(graph: Graph, node: Node, *inputs: Tensor | None) -> Results:
     total = _total_padding(node)
     pads = np.concatenate([total - total // 2, total // 2]).tolist()
     return graph.again(*inputs, pads=pads, output_shape=None, auto_pad=None)
