@@ -6,7 +6,7 @@ Rules see true dtypes, so each move is a node at first. `passes/dtypes.py` cance
 import numpy as np
 from onnx import TensorProto
 
-from .._dtypes import INT8, UINT8, DType, carrier_of, reinterpret
+from .._dtypes import UINT8, DType, carrier_of, reinterpret
 from .nodes import INTERNAL, Node
 from .tensors import MISSING, Tensor, elem_type_of
 
@@ -43,10 +43,12 @@ def table_as_floats(table: Tensor, anchor: Node) -> Tensor:
     model, signed = anchor.model, table
     if table.dtype == UINT8 or table.is_computed:
         if (key := ("signed", table)) not in model.cache:
-            codes = table.constant
-            model.cache[key] = model.constant(
-                (codes ^ 128).view(INT8) if table.dtype == UINT8 else codes, table.name
+            # One expression, so that each copy of the table is freed as soon as the next is made.
+            shift = 128 if table.dtype == UINT8 else 0
+            stored = TensorProto(
+                data_type=TensorProto.INT8, dims=table.shape, raw_data=(table.constant ^ shift).tobytes()
             )
+            model.cache[key] = model.constant(stored, table.name)
         signed = model.cache[key]
     floats = anchor.add_before(
         "DequantizeLinear", signed, model.constant(np.float32(1)), model.constant(np.int8(0))
