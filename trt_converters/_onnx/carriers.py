@@ -3,6 +3,8 @@
 Rules see true dtypes, so each move is a node at first. `passes/dtypes.py` cancels the pairs.
 """
 
+from typing import cast
+
 import numpy as np
 from onnx import TensorProto
 
@@ -45,9 +47,8 @@ def table_as_floats(table: Tensor, anchor: Node) -> Tensor:
         if (key := ("signed", table)) not in model.cache:
             # One expression, so that each copy of the table is freed as soon as the next is made.
             shift = 128 if table.dtype == UINT8 else 0
-            stored = TensorProto(
-                data_type=TensorProto.INT8, dims=table.shape, raw_data=(table.constant ^ shift).tobytes()
-            )
+            stored = TensorProto(data_type=TensorProto.INT8, raw_data=(table.constant ^ shift).tobytes())
+            stored.dims.extend(cast(tuple[int, ...], table.shape))
             model.cache[key] = model.constant(stored, table.name)
         signed = model.cache[key]
     floats = anchor.add_before(

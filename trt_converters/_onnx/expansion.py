@@ -99,10 +99,19 @@ class Graph:
             )
         return scratch.place(cache[key], tensors, self._node, self._anchor, self._visit_all)
 
-    def inline(self, body: Body, *arguments: Operand, substitute: Substitute | None = None) -> Any:
-        """A copy of the nodes of a subgraph, on the given arguments. Returns its results."""
-        given = [as_tensor(self._model, argument) for argument in arguments]
-        copies: dict[Tensor, Tensor | None] = dict(zip(body.arguments, given, strict=True))
+    def inline(
+        self,
+        body: Body,
+        *arguments: Operand,
+        substitute: Substitute | None = None,
+        copies: dict[Tensor, Tensor | None] | None = None,
+    ) -> Any:
+        """A copy of the nodes of a subgraph, on the given arguments. Returns its results.
+
+        Copies of subgraphs that lie inside one another share `copies`.
+        """
+        given, copies = [as_tensor(self._model, x) for x in arguments], {} if copies is None else copies
+        copies.update(zip(body.arguments, given, strict=True))
         return copy_nodes(body, copies, self._anchor, self._visit, substitute)
 
     def loop(
@@ -113,17 +122,16 @@ class Graph:
         step: Callable[..., Sequence[Operand]],
     ) -> list[Tensor]:
         """A Loop. `step(graph, number, condition, *states)` returns the condition, states and stacks."""
-        model = self._model
-        initial = [as_tensor(model, state) for state in states]
-
-        def fill(body: Body) -> list[Tensor]:
-            results = step(Graph(_only_analyse, self._node, body.end), *body.arguments)
-            return [as_tensor(model, result) for result in results]
-
-        body = make_body(self._node, [model.constant(np.int64(0)), model.constant(np.True_), *initial], fill)
-        sweep(body)
+        initial = [as_tensor(self._model, state) for state in states]
+        body = self._make_body(step, *map(self._model.constant, (np.int64(0), np.True_)), *initial)
         proto, inputs = make_proto("Loop", body=body.source), [trips, condition, *initial]
         return self._add(proto, OLDEST, inputs, len(body.results) - 1, {"body": body})
+
+    def conditional(self, condition: Tensor, *branches: Callable[..., Sequence[Operand]]) -> list[Tensor]:
+        """An If. Each of the two functions takes a graph, and returns the results."""
+        bodies = dict(zip(("then_branch", "else_branch"), map(self._make_body, branches), strict=True))
+        proto = make_proto("If", "", **{name: body.source for name, body in bodies.items()})
+        return self._add(proto, OLDEST, [condition], len(bodies["then_branch"].results), bodies)
 
     def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
         return x if x.dtype == dtype else self.Cast(x, to=elem_type_of(dtype))
@@ -177,6 +185,15 @@ class Graph:
                 elif tensor is not operand and tensor not in results:
                     tensor.read = None  # frees the array now, not when the cycles are collected
         return results
+
+    def _make_body(self, function: Callable[..., Sequence[Operand]], *like: Tensor) -> Body:
+        def fill(body: Body) -> list[Tensor]:
+            results = function(Graph(_only_analyse, self._node, body.end), *body.arguments)
+            return [as_tensor(self._model, result) for result in results]
+
+        body = make_body(self._node, like, fill)
+        sweep(body)
+        return body
 
     def _read_body(self, graph: GraphProto, opset: int, inputs: list[Tensor | None]) -> Body:
         body, node = Body(self._model, graph), self._node

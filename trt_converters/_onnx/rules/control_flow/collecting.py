@@ -1,0 +1,212 @@
+"""Lists and tensors that a loop fills from inside a branch or an inner loop, or from the front.
+
+Each trip gives the same number of rows as a scan output. Where a branch decides, a mask says which count.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...._errors import ConversionError
+from ...analysis.symbols import Dim
+from ...expansion import Graph, Operand, Results
+from ...nodes import Body, Node
+from ...registry import onnx_expansion
+from ...tensors import Tensor
+from ..common import rank_of
+from ..standard.sequences import as_rows, join_rows, move_first_axis
+from .padding import lengths_by_symbol
+from .states import body_of, state_count
+
+Piece = tuple[Tensor, ...]  # rows and, if a branch decides, their mask
+
+
+@dataclass(eq=False)
+class _Collection:
+    """The way of a state from a body's argument to its result, on which it is only added to."""
+
+    state: int
+    outputs: dict[Node, int] = field(default_factory=dict)  # each node on the way, with its output
+    reads: set[tuple[Node, int]] = field(default_factory=set)
+    tensors: set[Tensor] = field(default_factory=set)
+
+    def follow(self, body: Body, index: int) -> Tensor | None:
+        """Back from a result, to the argument or the outer tensor that it extends."""
+        self.reads.add((body.end, index))
+        y: Tensor | None = body.results[index]
+        while y is not None:
+            self.tensors.add(y)
+            if (node := y.producer) is None or node.body is not body:
+                break
+            self.outputs[node] = node.outputs.index(y)
+            y = self._extended_by(node, self.outputs[node])
+        return y
+
+    def _extended_by(self, node: Node, output: int) -> Tensor | None:
+        if node.op_type == "If":
+            first, second = (self.follow(branch, output) for branch in node.bodies.values())
+            return first if first is second else None
+        if node.op_type == "Loop":
+            if output >= state_count(node):
+                return None
+            if self.follow(body_of(node), 1 + output) is not body_of(node).arguments[2 + output]:
+                return None
+        elif node.op_type not in ("Concat", "Identity", "SequenceInsert"):
+            return None
+        index = 2 + output if node.op_type == "Loop" else 0
+        self.reads.add((node, index))
+        return node.inputs[index]
+
+    def additions(self, body: Body) -> list[Node]:
+        return [x for x in body.walk() if x in self.outputs and x.op_type in ("Concat", "SequenceInsert")]
+
+    def passes(self, op_type: str) -> bool:
+        return any(node.op_type == op_type for node in self.outputs)
+
+
+def _place(addition: Node) -> int | str | None:
+    """An axis, an end of a list, or None for its middle."""
+    if addition.op_type == "Concat":
+        return addition.attributes["axis"] % (addition.inputs[-1].rank or 1)
+    return "back" if addition.input(2) is None else "front" if addition.constant(2) == 0 else None
+
+
+def _collections(loop: Node) -> list[_Collection]:
+    body, found = body_of(loop), []
+    for index, state in enumerate(body.arguments[2:]):
+        way = _Collection(index)
+        if way.follow(body, 1 + index) is state and all(way.reads.issuperset(x.uses) for x in way.tensors):
+            places = set(map(_place, way.additions(body)))
+            is_nested = way.passes("If") or way.passes("Loop")
+            if len(places) == 1 and None not in places and (is_nested or "front" in places):
+                found.append(way)
+    return found
+
+
+class _Copier:
+    """Copies bodies without the collections, and returns what was added to each."""
+
+    def __init__(self, collections: list[_Collection], length_of: Callable[[Dim], Tensor]) -> None:
+        self._collections, self._length_of = collections, length_of
+        self._copies: dict[Tensor, Tensor | None] = {}
+
+    def loop(
+        self, graph: Graph, node: Node, inputs: Sequence[Tensor | None]
+    ) -> tuple[list[Tensor | None], dict[_Collection, Piece]]:
+        ways = self._through(node) or self._collections
+        dropped, count = {way.outputs.get(node, way.state) for way in ways}, state_count(node)
+        kept = [index for index in range(len(body_of(node).results) - 1) if index not in dropped]
+        states = [index for index in kept if index < count]
+
+        def step(inner: Graph, number: Tensor, goes_on: Tensor, *carried: Tensor) -> Sequence[Operand]:
+            given = dict(zip(states, carried, strict=True))
+            results, pieces = self._copy(inner, body_of(node), number, goes_on, *map(given.get, range(count)))
+            stacks = [
+                inner.Concat(*parts, axis=0) for way in ways for parts in zip(*pieces[way], strict=True)
+            ]
+            return results[0], *(results[1 + index] for index in kept), *stacks
+
+        results = iter(graph.loop(inputs[0], inputs[1], [inputs[2 + index] for index in states], step))
+        outputs = [None if index in dropped else next(results) for index in range(len(kept) + len(dropped))]
+        added = [way for way in ways if way.additions(body_of(node))]
+        return outputs, {
+            way: tuple(join_rows(graph, next(results), 0) for _ in range(1 + way.passes("If")))
+            for way in added
+        }
+
+    def _through(self, node: Node) -> list[_Collection]:
+        return [way for way in self._collections if node in way.outputs]
+
+    def _copy(
+        self, graph: Graph, body: Body, *arguments: Tensor | None
+    ) -> tuple[list[Tensor | None], dict[_Collection, list[Piece]]]:
+        pieces: dict[_Collection, list[Piece]] = {way: [] for way in self._collections}
+
+        def collect(node: Node, inputs: list[Tensor]) -> Sequence[Tensor | None] | None:
+            if not (ways := self._through(node)):
+                return None
+            if node.op_type == "If":
+                return self._conditional(graph, node, inputs[0], pieces)
+            if node.op_type == "Loop":
+                outputs, added = self.loop(graph, node, inputs)
+                for way, piece in added.items():
+                    pieces[way].append(piece)
+                return outputs
+            items = inputs[1:2] if node.op_type == "SequenceInsert" else inputs[1:]
+            pieces[ways[0]] += [_piece(graph, ways[0], node, item, counts=True) for item in items]
+            return [None]
+
+        return graph.inline(body, *arguments, substitute=collect, copies=self._copies), pieces
+
+    def _conditional(
+        self, graph: Graph, node: Node, condition: Tensor, pieces: dict[_Collection, list[Piece]]
+    ) -> list[Tensor | None]:
+        """Either branch gives the items of both. Those of the other branch are zeros."""
+        ways, branches = self._through(node), (node.bodies["then_branch"], node.bodies["else_branch"])
+        dropped = {way.outputs[node] for way in ways}
+        if any(x.op_type == "Loop" and self._through(x) for branch in branches for x in branch.walk()):
+            raise ConversionError("a loop inside a branch adds to one of its states")
+
+        def run(taken: Body) -> Callable[[Graph], Sequence[Operand]]:
+            def fill(inner: Graph) -> Sequence[Operand]:
+                results, own = self._copy(inner, taken)
+                outputs = [y for index, y in enumerate(results) if index not in dropped]
+                for way in ways:
+                    every = [
+                        x for b in branches for x in (own[way] if b is taken else self._blanks(inner, way, b))
+                    ]
+                    outputs += [inner.Concat(*parts, axis=0) for parts in zip(*every, strict=True)]
+                return outputs
+
+            return fill
+
+        results = iter(graph.conditional(condition, *map(run, branches)))
+        outputs = [None if index in dropped else next(results) for index in range(len(node.outputs))]
+        for way in ways:
+            if any(map(way.additions, branches)):
+                pieces[way].append((next(results), next(results)))
+        return outputs
+
+    def _blanks(self, graph: Graph, way: _Collection, branch: Body) -> list[Piece]:
+        blanks = []
+        for node in way.additions(branch):
+            for item in node.inputs[1:2] if node.op_type == "SequenceInsert" else node.inputs[1:]:
+                if item.dims is None or item.dtype is None:
+                    raise ConversionError("the shape of what a branch adds is not known before the loop")
+                zeros: Operand = np.zeros((), item.dtype)
+                shape = graph.Concat(*map(self._length_of, item.dims), axis=0) if item.dims else []
+                blanks.append(_piece(graph, way, node, graph.Expand(zeros, shape), counts=False))
+        return blanks
+
+
+def _piece(graph: Graph, way: _Collection, addition: Node, item: Tensor, counts: bool) -> Piece:
+    if isinstance(axis := _place(addition), int):
+        rows = graph.Transpose(item, perm=[axis, *(other for other in range(rank_of(item)) if other != axis)])
+    else:
+        rows = graph.Unsqueeze(item, [0])
+    return (rows, graph.Expand(np.array(counts), graph.length(rows, 0))) if way.passes("If") else (rows,)
+
+
+def _has_collections(loop: Node) -> str | None:
+    return "a state grows, and in TensorRT's loops every shape is fixed" if _collections(loop) else None
+
+
+@onnx_expansion("Loop", when=_has_collections, priority=7)
+def collected_as_scan_output(graph: Graph, node: Node, *inputs: Tensor) -> Results:
+    collections = _collections(node)
+    outputs, pieces = _Copier(collections, lengths_by_symbol(graph, node)).loop(graph, node, inputs)
+    for way, (rows, *mask) in pieces.items():
+        rows = graph.Compress(rows, *mask, axis=0) if mask else rows
+        start, place = inputs[2 + way.state], _place(way.additions(body_of(node))[0])
+        if isinstance(place, int):
+            added = move_first_axis(graph, rows, place)
+            outputs[way.state] = graph.Concat(start, added, axis=place) if start.size != 0 else added
+            continue
+        parts = [] if start.items == [] else [as_rows(graph, start)]
+        if place == "front":
+            parts.insert(0, graph.Slice(rows, [-1], [-(2**31 - 1)], [0], [-1]))
+        else:
+            parts.append(rows)
+        outputs[way.state] = graph.sequence_of_rows(graph.Concat(*parts, axis=0))
+    return outputs
