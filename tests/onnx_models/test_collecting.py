@@ -58,3 +58,40 @@ def test_a_list_that_a_branch_also_reads_is_refused():
     body = BODIES["branch"].replace("b_sum = Identity(old)", "b_sum = SequenceAt(list, last)")
     with pytest.raises(tc.ModelError, match="Loop"):
         tc.rewrite(model_of(MODEL.format(start="SequenceConstruct(first)", body=body)))
+
+
+WINDOWS = {
+    "the_last_three": "part = Slice(old, minus_three, to_end)",
+    "the_first_two": "part = Slice(old, first_axis, two)",
+    "all_but_the_ends": "inside = Slice(old, second_axis, from_end)  part = Abs(inside)",
+    "one_against_all": "head = Slice(old, first_axis, second_axis)  part = Sub(old, head)",
+    "one_or_all": "top = Slice(old, first_axis, end)  head = Slice(top, minus_three, second_axis)"
+    "  rest = Slice(old, first_axis, second_axis)  part = Add(head, rest)",
+    "a_prefix_of_the_input": "head = Slice(x, first_axis, end)  part = Add(head, old)",
+    "a_suffix_of_the_input": "tail = Slice(x, at, to_end)  newest = Slice(old, from_end, to_end)"
+    "  part = Mul(tail, newest)",
+}
+
+
+@pytest.mark.parametrize("window", WINDOWS)
+def test_slices_whose_length_varies(window):
+    text = f"""g (float[t, 2] x, float[p, 2] start, int64 n) => (float[?, 2] y)
+            <int64[1] minus_three = {{-3}}, int64[1] two = {{2}}> {{
+        y = Loop(n, yes, start) <body = step (int64 i, bool go, float[?, 2] old)
+                => (bool more, float[?, 2] new) {{
+            more = Identity(go)  at = Unsqueeze(i, first_axis)  end = Add(at, one)  {WINDOWS[window]}
+            sum = ReduceSum(part, first_axis)  next = Sin(sum)  new = Concat<axis = 0>(old, next) }}> }}"""
+    x = np.float32([[1, -2], [300, 4], [5, 0], [-7, 8], [9, 1]]) / 8
+    assert_as_onnxruntime(text, "growing_state_in_buffer", x=x, start=x[3:4], n=np.array(5))
+
+
+def test_bags_between_offsets():
+    text = """g (float[t, 2] x, int64[b] starts, int64[b] ends, int64 n) => (float[?, 2] y, int64[?] least) {
+        y, least = Loop(n, yes) <body = step (int64 i, bool go) => (bool more, float[2] sum, int64 place) {
+            more = Identity(go)  at = Unsqueeze(i, first_axis)
+            from = Gather(starts, at)  to = Gather(ends, at)
+            bag = Slice(x, from, to, first_axis)  sum = ReduceSum<keepdims = 0>(bag, first_axis)
+            column = Gather<axis = 1>(bag, zero)  place = ArgMin<keepdims = 0>(column) }> }"""
+    bounds = {"starts": np.array([0, -2, 1, -(2**63)]), "ends": np.array([1, 2**63 - 1, -2, 99])}
+    x = np.float32([[4, 2], [3, 1e30], [-5, 0], [8, 7], [6, 22]])
+    assert_as_onnxruntime(text, "varying_slice_in_buffer", x=x, n=np.array(4), **bounds)

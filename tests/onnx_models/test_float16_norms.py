@@ -104,6 +104,10 @@ FORMS = {
         "column = Unsqueeze(x, last) row = Transpose<perm = [0, 1, 3, 2]>(column) t = MatMul(row, column) "
         "k = Squeeze(t, last) e = Add(k, epsilon) n = Sqrt(e) y = Div(x, n)",
     ),
+    "squares summed by MatMul": (
+        ANY,
+        "q = Mul(x, x) w = Abs(gain) t = MatMul(q, w) n = Sqrt(t) k = Unsqueeze(n, last) y = Div(x, k)",
+    ),
     "a length, square by square": (
         ANY,
         "z = Relu(x) w = Neg(x) a = Mul(x, x) b = Pow(z, two) c = Mul(w, w) ab = Add(a, b) t = Add(ab, c) "

@@ -52,6 +52,7 @@ GROUP_QUERY = {
     "no cache": {"past": None, "scale": 0.3},
     "empty cache": {"past": 0, "packed": True, "rotary": 32, "lengths": [3, 3]},
     "padded prompts": {"new": 6, "past": 0, "lengths": [6, 2, 4], "rotary": 32},
+    "padded prompts in a window": {"new": 6, "past": 0, "lengths": [6, 2, 4], "local_window_size": 3},
     "unequal step": {"new": 1, "past": 6, "lengths": [7, 3, 1], "rotary": 16, "rotary_interleaved": 1},
     "prompt into a buffer": {"past": 12, "total": 3, "lengths": [3, 2], "rotary": 32},
     "step in a buffer": {"new": 1, "past": 12, "total": 6, "lengths": [6, 4], "packed": True},

@@ -27,6 +27,7 @@ from .clean import remove_unread
 from .opsets import require_opset
 
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")  # on constants too, they tell TensorRT to use int8
+_BECAUSE = "; not mended because "
 _MAX_EXPANSIONS = 24
 
 
@@ -108,9 +109,7 @@ def mend(node: Node, remedies: Iterator[Remedy]) -> list[Tensor | None] | Remedy
             if not node.is_derived:
                 model.note(node, remedy.reason, remedy.kind, remedy.rule)
             return results
-    return (
-        first._replace(reason=f"{first.reason}; not mended because {failure}") if first and failure else first
-    )
+    return first._replace(reason=f"{first.reason}{_BECAUSE}{failure}") if first and failure else first
 
 
 def _expand(node: Node, apply: Callable[[Graph], Results]) -> list[Tensor | None]:
@@ -271,9 +270,12 @@ def _give_up(node: Node, problem: Remedy) -> None:
     if reason == lacks_dtype(node):
         reason = f"{node.op_type} is not converted for {(missing or [INT8])[0]}"
     if node.is_derived and model.depth:
+        if node.bodies and _BECAUSE in reason:  # one loop made from another: only the last cause is news
+            raise ConversionError(reason.rpartition(_BECAUSE)[2])
         raise ConversionError(f"it needs {node.op_type}: {reason}")
     is_unknown = probe.is_unknown(node) and not probe.names_a_plugin(node)
-    if any(x is not None and x.is_blocked for x in node.inputs) and (rules_for(node) or not is_unknown):
+    read = [*node.inputs, *(inner.inputs[index] for inner, index in node.captured_uses())]
+    if any(x is not None and x.is_blocked for x in read) and (rules_for(node) or not is_unknown):
         is_fatal = True
     else:
         finding = model.note(node, reason, problem.kind, fixed=False)

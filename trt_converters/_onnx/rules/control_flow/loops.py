@@ -22,6 +22,7 @@ from .states import (
     has_varying_shapes,
     is_counted,
     state_count,
+    varying_slices,
     varying_tensors,
 )
 
@@ -215,6 +216,17 @@ def _grows_tensors(loop: Node) -> str | None:
 
 @onnx_expansion("Loop", when=_grows_tensors, priority=2)
 def growing_state_in_buffer(graph: Graph, node: Node, *_: Tensor) -> Results:
+    return run_padded(graph, node)
+
+
+def _has_varying_slices(loop: Node) -> str | None:
+    if varying_slices(body_of(loop)) and not growths(loop) and not _carries_sequences(loop):
+        return "a slice changes its length from trip to trip, and in TensorRT's loops every shape is fixed"
+    return None
+
+
+@onnx_expansion("Loop", when=_has_varying_slices, priority=2)
+def varying_slice_in_buffer(graph: Graph, node: Node, *_: Tensor) -> Results:
     return run_padded(graph, node)
 
 

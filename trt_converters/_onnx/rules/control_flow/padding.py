@@ -12,14 +12,14 @@ import numpy as np
 from ...._dtypes import FLOAT32, INT64, limits_of
 from ...._errors import ConversionError
 from ...analysis.lengths import BROADCASTING, POINTWISE, entries_of, shape_inputs
-from ...analysis.symbols import Dim, product
+from ...analysis.symbols import FROM_TRIP, Dim, product
 from ...expansion import Graph, Operand, Results
 from ...nodes import Node
 from ...passes.loops import may_stop_early
 from ...tensors import Tensor
 from ..common import iota, rank_of
 from ..standard.reductions import reduced_axes
-from .states import body_of, growths
+from .states import body_of, growths, varying_slices
 
 _MOVE_AXES = POINTWISE | {"CastLike", "Dropout", "Squeeze", "Transpose", "Trilu", "Unsqueeze"}
 _ALONG_ONE_AXIS = {"ArgMax", "ArgMin", "Concat", "Hardmax", "LogSoftmax", "Softmax", "Split"}
@@ -59,15 +59,18 @@ def _is_outside(x: Tensor, loop: Node) -> bool:
 
 def run_padded(graph: Graph, loop: Node) -> Results:
     body, growing = body_of(loop), growths(loop)
-    trips, condition, states = graph.Reshape(loop.inputs[0], [1]), loop.input(1), loop.inputs[2:]
+    condition, states, slices = loop.input(1), loop.inputs[2:], varying_slices(body)
     starts, ends = [], []
     for growth in growing:
         widths = [item.shape and item.shape[growth.axis or 0] for item in growth.items]
         if not all(isinstance(width, int) for width in widths):
             raise ConversionError("what each trip appends must have a fixed length")
         starts.append(graph.length(states[growth.state], growth.axis or 0))
-        ends.append(graph.Add(starts[-1], graph.Mul(graph.Max(trips, 0), sum(widths))))  # type: ignore[arg-type]
-    capacity = graph.Max(*ends, 1)
+        trips = graph.Max(graph.Reshape(loop.inputs[0], [1]), 0)
+        ends.append(graph.Add(starts[-1], graph.Mul(trips, sum(widths))))  # type: ignore[arg-type]
+    length_of = lengths_by_symbol(graph, loop)
+    sliced = [_dim(x.inputs[0], 0 if x.input(3) is None else x.constant(3).item()) for x in slices]
+    capacity = graph.Max(*ends, *(length_of(dim) for dim in sliced if FROM_TRIP not in str(dim)), [1])
     initial = list(states)
     for growth, start in zip(growing, starts, strict=True):
         state, axis = states[growth.state], growth.axis or 0
@@ -81,6 +84,7 @@ def run_padded(graph: Graph, loop: Node) -> Results:
     def step(inner: Graph, number: Tensor, goes_on: Tensor, *carried: Tensor) -> Sequence[Operand]:
         padder = _Padder(inner, capacity, places, lengths_by_symbol(inner, loop))
         padder.appends = {node for growth in growing for node in growth.steps if node.op_type == "Concat"}
+        padder.slices = set(slices)
         for growth, length in zip(growing, carried[len(states) :], strict=True):
             padder.lengths[_dim(body.arguments[2 + growth.state], growth.axis or 0)] = length
         results = inner.inline(body, number, goes_on, *carried[: len(states)], substitute=padder.substitute)
@@ -92,7 +96,7 @@ def run_padded(graph: Graph, loop: Node) -> Results:
         ]
         return *results[: 1 + len(states)], *lengths, *results[1 + len(states) :]
 
-    results = graph.loop(loop.inputs[0], condition, [*initial, *starts], step)
+    results = graph.loop(loop.input(0), condition, [*initial, *starts], step)
     for growth, end, reached in zip(growing, ends, results[len(states) :], strict=False):
         results[growth.state] = graph.Slice(
             results[growth.state], [0], reached if may_stop_early(loop) else end, [growth.axis or 0]
@@ -115,6 +119,7 @@ class _Padder:
         self.graph, self.capacity, self.places, self.fixed_length = graph, capacity, places, fixed_length
         self.lengths: dict[Dim, Tensor] = {}  # the true ones, as vectors of one
         self.appends: set[Node] = set()
+        self.slices: set[Node] = set()  # those whose bounds vary
 
     def padded_axes(self, x: Tensor | None) -> list[int]:
         return [axis for axis, dim in enumerate(x.dims or () if x else ()) if dim in self.lengths]
@@ -122,7 +127,8 @@ class _Padder:
     def substitute(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor] | None:
         sizes = [entry for x in shape_inputs(node) for entry in entries_of(x) or ()]
         read = [*node.inputs, *(inner.inputs[index] for inner, index in node.captured_uses())]
-        if not any(map(self.padded_axes, read)) and not any(entry in self.lengths for entry in sizes):
+        is_padded = any(map(self.padded_axes, read)) or any(entry in self.lengths for entry in sizes)
+        if not is_padded and node not in self.slices:
             return None
         try:
             results = self._rewrite(node, inputs)
@@ -161,15 +167,15 @@ class _Padder:
                 if summed in self.padded_axes(node.inputs[side]):
                     inputs[side] = self._masked(inputs[side], node.inputs[side], summed, 0)
         elif (
-            op in ("ArgMax", "Softmax", "LogSoftmax")
+            op in ("ArgMax", "ArgMin", "Softmax", "LogSoftmax")
             and axis in padded
             and not node.attributes.get("select_last_index")
         ):
-            inputs[0] = self._masked(x, node.inputs[0], axis, _extremes(x)[0])
+            inputs[0] = self._masked(x, node.inputs[0], axis, _extremes(x)[op == "ArgMin"])
         elif op in BROADCASTING or (
             op == "Concat" and not any(axis in self.padded_axes(part) for part in node.inputs)
         ):
-            self._broadcast(node)
+            self._broadcast(node, inputs)
         elif not (
             op in _MOVE_AXES
             or op.startswith("Reduce")
@@ -191,11 +197,22 @@ class _Padder:
                 raise LookupError
         return self.graph.copy_of(node, *inputs)
 
-    def _broadcast(self, node: Node) -> None:
-        y = node.outputs[0]
-        for x in node.inputs:
-            for axis in self.padded_axes(x):
-                self.lengths.setdefault(_dim(y, axis - rank_of(x)), self.lengths[_dim(x, axis)])
+    def _broadcast(self, node: Node, inputs: list[Tensor]) -> None:
+        """Of two padded axes that meet, one may have the true length 1. Its element is then repeated."""
+        graph, y = self.graph, node.outputs[0]
+        for axis in range(-rank_of(y), 0):
+            dims = {index: _dim(x, axis) for index, x in enumerate(node.inputs) if rank_of(x) >= -axis}
+            lengths = {index: self.lengths[dim] for index, dim in dims.items() if dim in self.lengths}
+            if lengths and any(isinstance(dim, int) and dim != 1 for dim in dims.values()):
+                raise LookupError
+            distinct = list(dict.fromkeys(lengths.values()))
+            for index, length in lengths.items() if len(distinct) > 1 else ():
+                places = graph.Min(self.places, graph.Max(graph.Sub(length, 1), 0))
+                inputs[index] = graph.Gather(inputs[index], places, axis=axis)
+            if distinct and _dim(y, axis) not in self.lengths:
+                self.lengths[_dim(y, axis)] = functools.reduce(
+                    lambda a, b: graph.Where(graph.Equal(a, 1), b, a), distinct
+                )
 
     def _along(self, vector: Tensor, axis: int, rank: int) -> Tensor:
         return self.graph.Unsqueeze(vector, list(range(1, rank - axis))) if axis < rank - 1 else vector
@@ -252,9 +269,11 @@ class _Padder:
         if starts is None or ends is None or (node.input(3) and not node.inputs[3].is_constant):
             raise LookupError
         cut = [int(axis or 0) % rank_of(old) for axis in axes or range(len(starts))]
-        if not set(cut) & set(padded) and not any(end in self.lengths for end in ends):
+        is_padded = set(cut) & set(padded) or any(end in self.lengths for end in ends)
+        if not is_padded and node not in self.slices:
             return self._copy(node, inputs)
-        for axis, start, end, step in zip(cut, starts, ends, steps or [1] * len(cut), strict=True):
+        bounds = zip(cut, starts, ends, steps or [1] * len(cut), strict=True)
+        for position, (axis, start, end, step) in enumerate(bounds):
             reaches_end = end == _dim(old, axis) or (isinstance(end, int) and end >= 2**31 - 1)
             if step == 1 and start == 0 and reaches_end:
                 continue
@@ -263,10 +282,30 @@ class _Padder:
             elif step == 1 and axis not in padded and start == 0 and end in self.lengths:  # table[:length]
                 places = graph.Min(self.places, graph.Sub(graph.length(x, axis), 1))
                 self.lengths[_dim(node.outputs[0], axis)] = self.lengths[end]
+            elif step == 1 and axis in padded and (start, end) == (0, 1):
+                places = self.graph.Mul(self.lengths[_dim(old, axis)], 0)
+            elif step == 1 and (axis in padded or node in self.slices):
+                places = self._between(node, inputs, axis, position)
             else:
                 raise LookupError
             x = graph.Gather(x, places, axis=axis)
         return x
+
+    def _between(self, node: Node, inputs: list[Tensor], axis: int, position: int) -> Tensor:
+        """The places that any slice of step 1 reads. Its result is a new padded axis."""
+        graph, old, new = self.graph, _dim(node.inputs[0], axis), _dim(node.outputs[0], axis)
+        if isinstance(new, int) or new == old or (old not in self.lengths and FROM_TRIP in str(old)):
+            raise LookupError
+        length = self.lengths.get(old) or graph.length(inputs[0], axis)
+
+        def bound(given: Tensor) -> Tensor:
+            index = graph.Max(graph.Gather(graph.cast(given, INT64), [position]), graph.Neg(length))
+            index = graph.Min(index, length)
+            return graph.Where(graph.Less(index, 0), graph.Add(index, length), index)
+
+        start, end = bound(inputs[1]), bound(inputs[2])
+        self.lengths[new] = graph.Max(graph.Sub(end, start), 0)
+        return graph.Min(graph.Add(self.places, start), graph.Max(graph.Sub(length, 1), 0))
 
     def _reduce(self, node: Node, inputs: list[Tensor], axes: list[int]) -> Tensor:
         graph, x, old = self.graph, inputs[0], node.inputs[0]

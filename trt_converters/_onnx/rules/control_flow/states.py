@@ -77,3 +77,18 @@ def has_varying_shapes(body: Body) -> bool:
     varying = varying_tensors(body)
     nodes = (node for node in body.walk() if not node.bodies and not fixed_width(node))
     return any(not varying.isdisjoint(shape_inputs(node)) for node in nodes)
+
+
+def varying_slices(body: Body) -> list[Node]:
+    """The slices along one axis whose length may differ from one trip to the next, as `x[: i + 1]`."""
+    varying = varying_tensors(body)
+    return [
+        node
+        for node in body.nodes()
+        if node.op_type == "Slice"
+        and not fixed_width(node)
+        and not varying.isdisjoint(shape_inputs(node))
+        and node.inputs[0].dims is not None
+        and node.inputs[1].size == 1
+        and (node.input(3) is None or node.inputs[3].is_constant)
+    ]

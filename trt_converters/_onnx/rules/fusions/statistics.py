@@ -19,7 +19,7 @@ from ...tensors import Tensor
 
 _NORMS = {"ReduceL1", "ReduceL2", "ReduceSumSquare"}
 _SUMS = {"AveragePool", "CumSum", "GlobalAveragePool", "ReduceLogSum", "ReduceMean", "ReduceSum", *_NORMS}
-_PRODUCTS = {"Einsum", "MatMul"}
+_PRODUCTS = {"Conv", "Einsum", "Gemm", "MatMul"}
 _MOVES = {"Cast", "Expand", "Flatten", "Gather", "Identity", "Pad", "Reshape", "Slice", "Squeeze", "Tile"}
 _MOVES |= {"CastLike", "Transpose", "Unsqueeze"}
 _COMBINATIONS = {"Add", "Concat", "Div", "Mul", "Sub", "Sum", "Where"}
@@ -91,9 +91,10 @@ def _leads_to_root(node: Node, reach: int = _FARTHEST_TERM) -> bool:
 
 
 def _is_squared_length(node: Node) -> bool:
-    """x·x as a product, or a² + b². Only with a root after it: a Gram matrix is to stay in float16."""
+    """x·x, a product of x² with weights, or a² + b². Only before a root: a Gram matrix stays in float16."""
     if _is(node, _PRODUCTS):
         is_one = len(node.inputs) == 2 and _before_moves(node.inputs[0]) is _before_moves(node.inputs[1])
+        is_one = is_one or bool(_terms(node))
     else:
         is_one = _is(node, ["Add"]) and sum(map(_grows, _sources(node))) == 2
     return is_one and _leads_to_root(node)
@@ -132,6 +133,8 @@ def _nodes_to_widen(model: Model) -> WeakSet[Node]:
         pending += statistics.intersection(_sources(node))
         if node.op_type in _SUMS:
             pending += _terms(node) or _products(node)
+        elif node.op_type in _PRODUCTS:
+            pending += _terms(node)
         if node in statistics:
             pending += [x.producer for x in _operands(node) if x.producer and _is_term(x, node)]
             result = node.outputs[0]

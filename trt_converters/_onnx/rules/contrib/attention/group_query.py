@@ -89,10 +89,12 @@ def group_query_attention(graph: Graph, node: Node, *inputs: Tensor) -> list[Ten
         key, value, bias = _add_sink(graph, key, value, bias, given.head_sink)
     query, softcap = scale_query(graph, node, query), max(options.get("softcap", 0), 0)
     if not is_read(node, 3):
-        return [merge_heads(graph, attend(graph, query, key, value, bias, softcap)), *presents]
+        y = merge_heads(graph, attend(graph, query, key, value, bias, softcap))
+        return [_zero_where_blind(graph, node, y, query_positions, length), *presents]
 
     shown = scores(graph, query, key, bias, softcap)
     y = merge_heads(graph, attend_by_scores(graph, shown, value))
+    y = _zero_where_blind(graph, node, y, query_positions, length)
     if options.get("qk_output") == _AFTER_SOFTMAX:
         shown = graph.Softmax(shown, axis=-1)
     shown, visible = (graph.Slice(x, [0], total, [3]) for x in (shown, visible))
@@ -176,12 +178,26 @@ def _plan_cache(
 
 def _visible(graph: Graph, node: Node, queries: Tensor, keys: Tensor, length: Tensor) -> Tensor:
     """Which key positions each query position attends to, as (batch, 1, queries or 1, keys)."""
-    last = graph.Sub(length, 1)
+    last, keys = graph.Sub(length, 1), graph.Unsqueeze(keys, [1, 2])
     if node.attributes.get("causal", 1):
         last = graph.Min(queries, last)
-    age = graph.Sub(graph.Unsqueeze(last, [1, 3]), graph.Unsqueeze(keys, [1, 2]))
-    visible, window = graph.GreaterOrEqual(age, 0), node.attributes.get("local_window_size", -1)
-    return graph.And(visible, graph.Less(age, min(window, 2**31 - 1))) if window > 0 else visible
+    visible = graph.GreaterOrEqual(graph.Unsqueeze(last, [1, 3]), keys)
+    if (window := _window(node)) is None:
+        return visible
+    return graph.And(visible, graph.Less(graph.Sub(graph.Unsqueeze(queries, [1, 3]), keys), window))
+
+
+def _window(node: Node) -> int | None:
+    window = node.attributes.get("local_window_size", -1)
+    return min(window, 2**31 - 1) if window > 0 else None
+
+
+def _zero_where_blind(graph: Graph, node: Node, y: Tensor, queries: Tensor, length: Tensor) -> Tensor:
+    """The window of a query in a prompt's padding may hold no key."""
+    if (window := _window(node)) is None:
+        return y
+    sees_a_key = graph.Less(graph.Sub(queries, length), window - 1)
+    return graph.Where(graph.Unsqueeze(sees_a_key, [2]), y, np.zeros((), y.dtype))
 
 
 def _add_sink(
