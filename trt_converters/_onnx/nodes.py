@@ -186,6 +186,10 @@ class Node:
             for inner in body.walk():
                 yield from ((inner, i) for i, x in enumerate(inner.inputs) if x and x.body is self.body)
 
+    def reads(self) -> list[Tensor]:
+        """Its inputs, and the tensors of its own graph that its subgraphs read."""
+        return [*filter(None, self.inputs), *(inner.inputs[i] for inner, i in self.captured_uses())]
+
     def set_input(self, index: int, tensor: Tensor | None) -> None:
         self.ir.resize_inputs(max(index + 1, len(self.ir.inputs)))
         self.ir.replace_input_with(index, tensor.value if tensor else None)

@@ -2,11 +2,11 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import trt_converters as tc
 from tests.onnx_models.harness import Const, run_onnxruntime
+from trt_converters._export.cpu_ops import open_session
 from trt_converters._onnx.parse import parse
 
 
@@ -45,10 +45,7 @@ def _declare(name, x, dynamic):
 
 
 def run_on_one_thread(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level, options.intra_op_num_threads = 3, 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return open_session(model.SerializeToString(), threads=1).run(None, feeds)
 
 
 def assert_converts(model, feeds, *expected, tolerance=None, build=True):

@@ -142,8 +142,8 @@ def _readers(nodes: list[Node]) -> dict[Node, list[Node]]:
     """For each node, the nodes of its graph that read it, themselves or in a subgraph."""
     readers: dict[Node, list[Node]] = {node: [] for node in nodes}
     for node in nodes:
-        for tensor in (*node.inputs, *(inner.inputs[k] for inner, k in node.captured_uses())):
-            if tensor is not None and tensor.producer in readers:
+        for tensor in node.reads():
+            if tensor.producer in readers:
                 readers[tensor.producer].append(node)
     return readers
 

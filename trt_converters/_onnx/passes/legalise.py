@@ -274,8 +274,7 @@ def _give_up(node: Node, problem: Remedy) -> None:
             raise ConversionError(reason.rpartition(_BECAUSE)[2])
         raise ConversionError(f"it needs {node.op_type}: {reason}")
     is_unknown = probe.is_unknown(node) and not probe.names_a_plugin(node)
-    read = [*node.inputs, *(inner.inputs[index] for inner, index in node.captured_uses())]
-    if any(x is not None and x.is_blocked for x in read) and (rules_for(node) or not is_unknown):
+    if any(x.is_blocked for x in node.reads()) and (rules_for(node) or not is_unknown):
         is_fatal = True
     else:
         finding = model.note(node, reason, problem.kind, fixed=False)

@@ -1,4 +1,4 @@
-"""Lists and tensors that a loop fills from inside a branch or an inner loop, or from the front.
+"""Lists and tensors that a loop only adds to, in a branch or an inner loop too.
 
 Each trip gives the same number of rows as a scan output. Where a branch decides, a mask says which count.
 """
@@ -14,10 +14,9 @@ from ...expansion import Graph, Operand, Results
 from ...nodes import Body, Node
 from ...registry import onnx_expansion
 from ...tensors import Tensor
-from ..common import rank_of
-from ..standard.sequences import as_rows, join_rows, move_first_axis
+from ..standard.sequences import as_rows, join_rows, move_first_axis, move_to_front
 from .padding import lengths_by_symbol
-from .states import body_of, state_count
+from .states import GROWS, body_of, state_count
 
 Piece = tuple[Tensor, ...]  # rows and, if a branch decides, their mask
 
@@ -72,14 +71,17 @@ def _place(addition: Node) -> int | str | None:
     return "back" if addition.input(2) is None else "front" if addition.constant(2) == 0 else None
 
 
+def _items(addition: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    return inputs[1:2] if addition.op_type == "SequenceInsert" else inputs[1:]
+
+
 def _collections(loop: Node) -> list[_Collection]:
     body, found = body_of(loop), []
     for index, state in enumerate(body.arguments[2:]):
         way = _Collection(index)
         if way.follow(body, 1 + index) is state and all(way.reads.issuperset(x.uses) for x in way.tensors):
             places = set(map(_place, way.additions(body)))
-            is_nested = way.passes("If") or way.passes("Loop")
-            if len(places) == 1 and None not in places and (is_nested or "front" in places):
+            if len(places) == 1 and None not in places:
                 found.append(way)
     return found
 
@@ -133,8 +135,7 @@ class _Copier:
                 for way, piece in added.items():
                     pieces[way].append(piece)
                 return outputs
-            items = inputs[1:2] if node.op_type == "SequenceInsert" else inputs[1:]
-            pieces[ways[0]] += [_piece(graph, ways[0], node, item, counts=True) for item in items]
+            pieces[ways[0]] += [_piece(graph, ways[0], node, x, counts=True) for x in _items(node, inputs)]
             return [None]
 
         return graph.inline(body, *arguments, substitute=collect, copies=self._copies), pieces
@@ -171,7 +172,7 @@ class _Copier:
     def _blanks(self, graph: Graph, way: _Collection, branch: Body) -> list[Piece]:
         blanks = []
         for node in way.additions(branch):
-            for item in node.inputs[1:2] if node.op_type == "SequenceInsert" else node.inputs[1:]:
+            for item in _items(node, node.inputs):
                 if item.dims is None or item.dtype is None:
                     raise ConversionError("the shape of what a branch adds is not known before the loop")
                 zeros: Operand = np.zeros((), item.dtype)
@@ -181,19 +182,27 @@ class _Copier:
 
 
 def _piece(graph: Graph, way: _Collection, addition: Node, item: Tensor, counts: bool) -> Piece:
-    if isinstance(axis := _place(addition), int):
-        rows = graph.Transpose(item, perm=[axis, *(other for other in range(rank_of(item)) if other != axis)])
-    else:
-        rows = graph.Unsqueeze(item, [0])
+    axis = _place(addition)
+    rows = move_to_front(graph, item, axis) if isinstance(axis, int) else graph.Unsqueeze(item, [0])
     return (rows, graph.Expand(np.array(counts), graph.length(rows, 0))) if way.passes("If") else (rows,)
 
 
-def _has_collections(loop: Node) -> str | None:
-    return "a state grows, and in TensorRT's loops every shape is fixed" if _collections(loop) else None
+def _has_indirect_collections(loop: Node) -> str | None:
+    for way in _collections(loop):
+        if way.passes("If") or way.passes("Loop") or _place(way.additions(body_of(loop))[0]) == "front":
+            return GROWS
+    return None
 
 
-@onnx_expansion("Loop", when=_has_collections, priority=7)
+@onnx_expansion("Loop", when=_has_indirect_collections, priority=7)
 def collected_as_scan_output(graph: Graph, node: Node, *inputs: Tensor) -> Results:
+    """The same from a branch, from an inner loop or at the front."""
+    return appended_as_scan_output(graph, node, *inputs)
+
+
+@onnx_expansion("Loop", when=lambda node: GROWS if _collections(node) else None, priority=6)
+def appended_as_scan_output(graph: Graph, node: Node, *inputs: Tensor) -> Results:
+    """What the body only appends to is a scan output."""
     collections = _collections(node)
     outputs, pieces = _Copier(collections, lengths_by_symbol(graph, node)).loop(graph, node, inputs)
     for way, (rows, *mask) in pieces.items():

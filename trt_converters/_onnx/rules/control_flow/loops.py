@@ -13,10 +13,10 @@ from ...nodes import Node
 from ...passes.loops import may_stop_early
 from ...registry import onnx_expansion
 from ...tensors import Tensor
-from ..standard.sequences import ON_ROWS, as_rows, join_rows
+from ..standard.sequences import ON_ROWS, as_rows
 from .padding import lengths_by_symbol, run_padded
 from .states import (
-    Growth,
+    GROWS,
     body_of,
     growths,
     has_varying_shapes,
@@ -26,7 +26,6 @@ from .states import (
     varying_tensors,
 )
 
-GROWS = "a state grows from trip to trip, and in TensorRT's loops every shape is fixed"
 _MAX_UNROLLED_NODES = 100_000
 
 
@@ -104,53 +103,6 @@ def count_trips_first(
 
     trips = graph.loop(None, condition, [*states, np.array(0, INT64)], count)[-1]
     return graph.loop(trips, np.True_, states, collect)
-
-
-def _appended_only(loop: Node) -> list[Growth]:
-    return [growth for growth in growths(loop) if growth.is_only_appended_to]
-
-
-@onnx_expansion("Loop", when=lambda node: GROWS if _appended_only(node) else None, priority=6)
-def appended_as_scan_output(
-    graph: Graph, node: Node, trips: Tensor | None, condition: Tensor | None, *states: Tensor
-) -> Results:
-    """What the body only appends to is a scan output."""
-    appended = {growth.state: growth for growth in _appended_only(node)}
-    kept = [index for index in range(len(states)) if index not in appended]
-
-    def step(inner: Graph, number: Tensor, goes_on: Tensor, *carried: Tensor) -> Sequence[Operand]:
-        items: dict[int, list[Tensor]] = {index: [] for index in appended}
-        owners = {step: index for index, growth in appended.items() for step in growth.steps}
-
-        def collect(step: Node, inputs: list[Tensor | None]) -> list[None] | None:
-            if step not in owners:
-                return None
-            items[owners[step]] += filter(None, inputs[1:])
-            return [None]
-
-        given = dict(zip(kept, carried, strict=True))
-        goes_on, *results = inner.inline(
-            body_of(node), number, goes_on, *map(given.get, range(len(states))), substitute=collect
-        )
-        parts = [_joined(inner, items[index], growth.axis) for index, growth in appended.items()]
-        return goes_on, *(results[index] for index in kept), *results[len(states) :], *parts
-
-    results = graph.loop(trips, condition, [states[index] for index in kept], step)
-    finals = dict(zip(kept, results, strict=False))
-    for (index, growth), stack in zip(appended.items(), results[-len(appended) :], strict=True):
-        state, joined = states[index], join_rows(graph, stack, growth.axis or 0)
-        if growth.axis is not None:
-            finals[index] = graph.Concat(state, joined, axis=growth.axis) if state.size != 0 else joined
-        else:
-            finals[index] = graph.sequence_of_rows(
-                joined if state.items == [] else graph.Concat(as_rows(graph, state), joined, axis=0)
-            )
-    return *(finals[index] for index in range(len(states))), *results[len(kept) : -len(appended)]
-
-
-def _joined(graph: Graph, items: list[Tensor], axis: int | None) -> Tensor:
-    parts = [graph.Unsqueeze(item, [0]) for item in items] if axis is None else items
-    return parts[0] if len(parts) == 1 else graph.Concat(*parts, axis=axis or 0)
 
 
 def _carries_sequences(loop: Node) -> str | None:

@@ -126,8 +126,7 @@ class _Padder:
 
     def substitute(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor] | None:
         sizes = [entry for x in shape_inputs(node) for entry in entries_of(x) or ()]
-        read = [*node.inputs, *(inner.inputs[index] for inner, index in node.captured_uses())]
-        is_padded = any(map(self.padded_axes, read)) or any(entry in self.lengths for entry in sizes)
+        is_padded = any(map(self.padded_axes, node.reads())) or any(entry in self.lengths for entry in sizes)
         if not is_padded and node not in self.slices:
             return None
         try:

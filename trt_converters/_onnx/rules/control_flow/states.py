@@ -8,6 +8,8 @@ from ...nodes import Body, Node
 from ...passes.loops import ENDLESS
 from ...tensors import Tensor
 
+GROWS = "a state grows from trip to trip, and in TensorRT's loops every shape is fixed"
+
 
 class Growth(NamedTuple):
     """A state to which each trip appends."""
@@ -19,13 +21,6 @@ class Growth(NamedTuple):
     @property
     def items(self) -> list[Tensor]:
         return [item for step in self.steps for item in step.inputs[1:]]
-
-    @property
-    def is_only_appended_to(self) -> bool:
-        """Whether the body never reads the state."""
-        return all(
-            len(x.uses) == 1 for x in (self.steps[0].inputs[0], *(step.outputs[0] for step in self.steps))
-        )
 
 
 def body_of(loop: Node) -> Body:

@@ -67,7 +67,7 @@ def split_to_sequence(graph: Graph, node: Node, x: Tensor, _: Tensor | None) -> 
     # In ONNX `split` voids `keepdims`, but PyTorch's unbind gives both, and onnxruntime drops the axis.
     drops_axis = one_by_one and not node.attributes["keepdims"]
     if one_by_one and x.shape and x.shape[axis] is None:
-        rows = graph.Transpose(x, perm=[axis, *(other for other in range(rank_of(x)) if other != axis)])
+        rows = move_to_front(graph, x, axis)
         return graph.sequence_of_rows(rows if drops_axis else graph.Unsqueeze(rows, [axis + 1]))
     if sizes is None or sizes.ndim == 0:
         length, step = static_length(x, axis), 1 if sizes is None else max(int(sizes), 1)
@@ -127,6 +127,11 @@ def concatenate_items(graph: Graph, node: Node, sequence: Tensor) -> Results:
     if not (items := _items(sequence)):
         raise ConversionError("the sequence is empty")
     return graph.Concat(*(graph.Unsqueeze(item, [axis]) if adds_axis else item for item in items), axis=axis)
+
+
+def move_to_front(graph: Graph, x: Tensor, axis: int) -> Tensor:
+    order = [axis, *(other for other in range(rank_of(x)) if other != axis)]
+    return graph.Transpose(x, perm=order) if axis else x
 
 
 def move_first_axis(graph: Graph, rows: Tensor, axis: int) -> Tensor:
