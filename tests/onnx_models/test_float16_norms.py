@@ -108,6 +108,20 @@ FORMS = {
         ANY,
         "q = Mul(x, x) w = Abs(gain) t = MatMul(q, w) n = Sqrt(t) k = Unsqueeze(n, last) y = Div(x, k)",
     ),
+    "squares summed by Einsum": (
+        ANY,
+        'q = Mul(x, x) w = Abs(gain) t = Einsum<equation = "abc,c->ab">(q, w) n = Sqrt(t) '
+        "k = Unsqueeze(n, last) y = Div(x, k)",
+    ),
+    "squares summed by Gemm": (
+        ANY,
+        "f = Flatten<axis = 2>(x) q = Mul(f, f) w = Abs(gain) column = Unsqueeze(w, last) "
+        "t = Gemm(q, column, one) n = Sqrt(t) u = Div(f, n) size = Shape(x) y = Reshape(u, size)",
+    ),
+    "squares summed by Conv, as in GDN": (
+        ANY,
+        "q = Pow(x, two) t = Conv(q, window) n = Sqrt(t) y = Div(x, n)",
+    ),
     "a length, square by square": (
         ANY,
         "z = Relu(x) w = Neg(x) a = Mul(x, x) b = Pow(z, two) c = Mul(w, w) ab = Add(a, b) t = Add(ab, c) "
@@ -130,7 +144,7 @@ FORMS = {
 def model_of(body, element="float16", outputs="y"):
     numbers = {"one": 1, "two": 2, "root": -0.5, "epsilon": 1e-3, "small": 1 / 32}
     numbers |= {"gain": normal(8), "bias": normal(8, scale=2), "by_channel": normal(4)}
-    numbers |= {"by_row": abs(normal(4, 1))}
+    numbers |= {"by_row": abs(normal(4, 1)), "window": abs(normal(4, 4, 1))}
     dtype = np.float16 if element == "float16" else np.float32
     constants = {name: np.float16(value).astype(dtype) for name, value in numbers.items()}
     constants |= {"last": np.int64([-1]), "both": np.int64([1, -1]), "groups": np.int64([0, 2, -1])}
