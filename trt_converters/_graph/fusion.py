@@ -9,7 +9,8 @@ import enum
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-LARGEST_TREE = 200_000  # nodes; TensorRT-RTX 1.7 takes about 2 µs for each
+# In nodes, at about 2 µs each in TensorRT-RTX 1.7. A quantised transformer layer stays below it.
+LARGEST_TREE = 500_000
 
 
 class Fusion(enum.Enum):
