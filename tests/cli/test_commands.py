@@ -162,6 +162,19 @@ def test_rules_are_listed_and_can_be_disabled(cli):
     assert 'No rule is called "nonsense"' in cli("check", model, "--disable", "nonsense").err
 
 
+@pytest.mark.skipif(not is_rtx(), reason="the barriers are measured on TensorRT-RTX")
+def test_disabled_barriers_stay_out_of_the_engine(cli):
+    steps = (f"p{n} = Sin(x{n}) x{n + 1} = Mul(x{n}, p{n})" for n in range(18))
+    model = make("(float[2,4] x0) => (float[2,4] y)", f"{' '.join(steps)} y = Softmax(x18)")
+
+    def kernels(*flags):
+        (kinds,) = json.loads(cli("build", save(model), "-o", "out.engine", "--json", *flags).out)["kernels"]
+        return sum(kinds.values())
+
+    assert kernels() > kernels("--disable", "fusion_barriers") == kernels("--disable", "precaution")
+    assert len(tc.build_onnx(model, disable=iter(["fusion_barriers"]))) < len(tc.build_onnx(model))
+
+
 def test_a_target(cli):
     body = "y = RMSNormalization(x, gain)"
     model = save(make("(float[2,4] x) => (float[2,4] y)", body, 23, gain=np.ones(4, np.float32)))

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from .._backend import is_rtx
-from .._engine.from_onnx import load_plugins, model_inputs, with_ranks
+from .._engine.from_onnx import allows_barriers, load_plugins, model_inputs, with_ranks
 from .._engine.isolated import IsolatedBuilder, default_time_limit, run_scripts, show_log
 from .._engine.options import BuildOptions
 from .._errors import Error, ModelError
@@ -22,6 +22,7 @@ from .output import count, print_json
 from .shapes import read_profiles
 
 _REPORTED = ("edges", "opsets", "transposes_removed")
+_BUILD_FLAGS = ("gpus", "workspace", "optimization_level", "tf32", "timing_cache")
 _MOST_BYTES_TO_PASS = 1 << 30  # protobuf stops at 2 GB, and passing a model copies it
 
 # Let Ctrl-C end the process. As an exception it would wait for TensorRT, or be lost in its logger.
@@ -125,4 +126,5 @@ def _check_choices(arguments: Namespace) -> Target:
 
 
 def build_options(arguments: Namespace) -> BuildOptions:
-    return BuildOptions(*(getattr(arguments, field.name) for field in dataclasses.fields(BuildOptions)))
+    chosen = {name: getattr(arguments, name) for name in _BUILD_FLAGS}
+    return BuildOptions(**chosen, barriers=allows_barriers(arguments.disable))

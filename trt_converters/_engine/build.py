@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from .. import _edges
 from .._backend import BuilderConfig, Network, is_rtx, trt
 from .._errors import BuildError
 from .._log import listen, shared_logger
@@ -94,7 +95,7 @@ def build_network(
         raise BuildError(f"Expected an INetworkDefinition, got {type(network).__name__}.")
     if network.num_outputs == 0:
         raise BuildError("The network has no outputs. Mark one with mark_output().")
-    builder = network.builder
+    builder, options = network.builder, options or BuildOptions()
     ours = builder.logger is shared_logger()
     if list_kernels and not ours:
         raise BuildError("Kernels are read from the log, so the network must come from create_network().")
@@ -104,10 +105,13 @@ def build_network(
         config = builder.create_builder_config()
         for bounds in resolve_profiles(shared, profiles, network_inputs(network)):
             add_profile(network, config, bounds)
-        stack.enter_context((options or BuildOptions()).applied_to(config))
+        stack.enter_context(options.applied_to(config))
         if list_kernels:
             config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
-        finalize(network)
+        if options.barriers:
+            finalize(network)
+        else:
+            _edges.stamp(network)
         stack.enter_context(watch_progress(config, progress))
         if configure is not None:
             configure(config)

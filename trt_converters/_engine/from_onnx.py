@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from onnx import ModelProto, TensorShapeProto
 
 from .._onnx.files import read_model
+from .._onnx.options import Options
 from .._onnx.parse import BaseDir, input_name, parse
-from .._onnx.rewrite import rewrite
+from .._onnx.passes.barriers import fusion_barriers
+from .._onnx.rewrite import make_options, rewrite
 from .._onnx.verify import axis_names, has_kernels, input_shapes
 from .._plugins.layers import require_plugins
 from .._plugins.plugin import register_plugins
@@ -51,7 +53,8 @@ def build_onnx(
     """
     if kernels:
         require_plugins("kernels=True")
-    options = BuildOptions(gpus, workspace, optimization_level, tf32, timing_cache)
+    disabled = make_options(layout, kernels, base_dir, target, disable).disabled
+    options = BuildOptions(gpus, workspace, optimization_level, tf32, timing_cache, allows_barriers(disabled))
     if isinstance(model, str | os.PathLike):
         source = read_model(model, in_place=True)
         model, base_dir = source.model, source.base_dir
@@ -66,11 +69,15 @@ def build_onnx(
         kernels=kernels,
         base_dir=base_dir,
         target=target,
-        disable=disable,
+        disable=disabled,
     )
     return build_rewritten(
         rewritten, base_dir, bounds, options, progress=progress, configure=configure
     ).engine
+
+
+def allows_barriers(disabled: Iterable[str]) -> bool:
+    return Options(disabled=frozenset(disabled)).allows(fusion_barriers.__name__, "precaution")
 
 
 def model_inputs(model: ModelProto) -> dict[str, Input]:

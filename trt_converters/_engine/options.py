@@ -27,6 +27,7 @@ class BuildOptions:
     optimization_level: int | None = None
     tf32: bool = True
     timing_cache: str | os.PathLike[str] | None = None
+    barriers: bool = True  # False if the user disabled them in the rewrite, which the build must not undo
 
     def __post_init__(self) -> None:
         if self.optimization_level not in (None, *range(6)):
