@@ -9,11 +9,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from .._backend import is_rtx
-from .._engine.from_onnx import allows_barriers, load_plugins, model_inputs, with_ranks
+from .._engine.from_onnx import load_plugins, model_inputs, with_ranks
 from .._engine.isolated import IsolatedBuilder, default_time_limit, run_scripts, show_log
 from .._engine.options import BuildOptions
 from .._errors import Error, ModelError
 from .._onnx.files import check_writable, read_model, scratch_folder, weight_bytes, write_model
+from .._onnx.passes.barriers import allows_barriers
 from .._onnx.rewrite import make_options, rewrite_with_report
 from .._onnx.targets import Target
 from .._signals import handling

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from onnx import ModelProto, TensorShapeProto
 
 from .._onnx.files import read_model
-from .._onnx.options import Options
 from .._onnx.parse import BaseDir, input_name, parse
-from .._onnx.passes.barriers import fusion_barriers
+from .._onnx.passes.barriers import allows_barriers
 from .._onnx.rewrite import make_options, rewrite
 from .._onnx.verify import axis_names, has_kernels, input_shapes
 from .._plugins.layers import require_plugins
@@ -74,10 +73,6 @@ def build_onnx(
     return build_rewritten(
         rewritten, base_dir, bounds, options, progress=progress, configure=configure
     ).engine
-
-
-def allows_barriers(disabled: Iterable[str]) -> bool:
-    return Options(disabled=frozenset(disabled)).allows(fusion_barriers.__name__, "precaution")
 
 
 def model_inputs(model: ModelProto) -> dict[str, Input]:

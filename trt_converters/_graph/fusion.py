@@ -9,7 +9,7 @@ import enum
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-# In nodes, at about 2 µs each in TensorRT-RTX 1.7. A quantised transformer layer stays below it.
+# In nodes, at about 2 µs each in TensorRT-RTX 1.7. At 200,000, quantised DistilBERT is cut needlessly.
 LARGEST_TREE = 500_000
 
 

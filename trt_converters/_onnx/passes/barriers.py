@@ -1,5 +1,7 @@
 """Keeping long elementwise chains out of the kernels of reductions. `_graph.fusion` says why, and where."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ..._backend import MAX_RANK
@@ -8,6 +10,7 @@ from ..analysis.inference import infer
 from ..analysis.lengths import ELEMENTWISE, mark_shape_setters
 from ..model import Model
 from ..nodes import Body, Node
+from ..options import Kind, Options
 from ..registry import optional_pass
 from ..tensors import Tensor
 
@@ -20,9 +23,15 @@ _FUSED |= {"QuantizeLinear", "Reshape", "Resize", "Slice", "SpaceToDepth", "Spli
 _FUSED |= {"Transpose", "Trilu", "Unsqueeze"}
 _PRODUCTS = {"Einsum", "Gemm", "MatMul"}
 _REASON = "TensorRT's builder stalls when it fuses this with a long elementwise chain"
+_KIND: Kind = "precaution"
 
 
-@optional_pass("precaution")
+def allows_barriers(disabled: Iterable[str]) -> bool:
+    """Whether the pass is on. The build asks, since it would otherwise add the barriers itself."""
+    return Options(disabled=frozenset(disabled)).allows(fusion_barriers.__name__, _KIND)
+
+
+@optional_pass(_KIND)
 def fusion_barriers(model: Model) -> None:
     cuts = [cut for body in model.graph.with_subgraphs() for cut in _cuts(body)]
     if not cuts:
@@ -38,7 +47,7 @@ def fusion_barriers(model: Model) -> None:
         if x not in copies:
             copies[x] = _barrier(x, reader)
             reduction = x.producer if x.producer and _fusion_of(reader) is Fusion.ELEMENTWISE else reader
-            model.note(reduction.origin or reduction, _REASON, "precaution", fusion_barriers.__name__)
+            model.note(reduction.origin or reduction, _REASON, _KIND, fusion_barriers.__name__)
         for index, tensor in enumerate(reader.inputs):
             if tensor is x:
                 reader.set_input(index, copies[x])
