@@ -53,7 +53,7 @@ def _peak(low: Array, high: Array) -> Array:
 
 def _signs_where_flat(flat: Array, x: Array, peak: Array, *usual: Array) -> tuple[Array, ...]:
     """A range too narrow to divide by: q is the sign, and the scale is the magnitude."""
-    fallback = (np.sign(x), np.where(peak == 0, _F(1), peak), _F(0))
+    fallback: tuple[ArrayLike, ...] = (np.sign(x), np.where(peak == 0, _F(1), peak), _F(0))
     return tuple(np.where(flat, a, b) for a, b in zip(fallback, usual, strict=True))
 
 
